@@ -1,0 +1,1 @@
+"""Value sets and quality of life over time, by beta and linear regression."""

@@ -1,0 +1,1 @@
+"""Instruments, readers, study tables and simulators."""

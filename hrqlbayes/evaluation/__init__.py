@@ -1,0 +1,1 @@
+"""Criteria, logical order and other checks, as functions on arrays."""

@@ -1,0 +1,1 @@
+"""Estimation on arrays: MCMC, quadrature and GEE."""

@@ -1,0 +1,1 @@
+"""Model specifications, design matrices, priors and the PyMC graph."""

@@ -1,0 +1,1 @@
+"""Compilation with numba, and its disk cache."""

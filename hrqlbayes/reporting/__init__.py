@@ -1,0 +1,1 @@
+"""The HTML report, the analysis file and the command line."""

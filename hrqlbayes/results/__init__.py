@@ -1,0 +1,1 @@
+"""Fits and the answers drawn from them."""
