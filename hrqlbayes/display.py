@@ -1,0 +1,96 @@
+"""How results show themselves: as text, as HTML and as figures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from numpy.typing import NDArray
+
+#: Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+MAX_ROWS = 60
+
+
+def _number(value: float) -> str:
+    return f"{value:.1f}" if abs(value) >= 1000 else f"{value:.4g}" if abs(value) >= 10 else f"{value:.3f}"
+
+
+class Shown:
+    """A result that prints well in a terminal and in a notebook."""
+
+    def _parts(self) -> Sequence[str | pd.DataFrame | pd.Series]:
+        """A title, then sentences and tables."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return (
+            "\n".join(
+                part
+                if isinstance(part, str)
+                else "\n" + part.to_string(max_rows=MAX_ROWS, float_format=_number, na_rep="") + "\n"
+                for part in self._parts()
+            )
+            .replace("\n\n\n", "\n\n")
+            .rstrip()
+        )
+
+    def _repr_html_(self) -> str:
+        title, *parts = self._parts()
+        blocks = [f"<p><strong>{escape(str(title))}</strong></p>"]
+        for part in parts:
+            if isinstance(part, str):
+                blocks.append(f"<p>{escape(part)}</p>")
+            else:
+                header = isinstance(part, pd.DataFrame) or part.name is not None
+                blocks.append(
+                    pd.DataFrame(part).to_html(
+                        max_rows=MAX_ROWS, float_format=_number, na_rep="", border=0, header=header
+                    )
+                )
+        # The two classes keep MathJax from reading a user's dollar signs as mathematics.
+        return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(blocks) + "</div>"
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    """'1 row' or '1,200 rows'."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def new_figure(nrows: int = 1, ncols: int = 1, **subplots_kwargs: Any) -> tuple[Figure, NDArray[Any]]:
+    """Start a figure in the house style.
+
+    The figure is unknown to pyplot, so it needs no display and no closing. It shows as the last
+    expression of a notebook cell, and ``figure.savefig(path)`` writes it. Text is never read as mathtext.
+
+    Parameters
+    ----------
+    nrows, ncols
+        The grid of panels.
+    **subplots_kwargs
+        ``figsize``, and the arguments of ``Figure.subplots``, such as ``sharey``.
+
+    Returns
+    -------
+    The figure, and its axes as a two-dimensional array.
+    """
+    from hrqlbayes._figure import HouseFigure
+
+    size = subplots_kwargs.pop("figsize", None) or (2.8 + 3.4 * ncols, 1.4 + 2.8 * nrows)
+    figure = HouseFigure(figsize=size, dpi=110, layout="constrained", facecolor="white")
+    axes = np.asarray(figure.subplots(nrows, ncols, **{**subplots_kwargs, "squeeze": False}))
+    for panel in axes.flat:
+        panel.set_prop_cycle(color=PALETTE)
+        panel.set_facecolor("white")
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.spines[["left", "bottom"]].set_color("#666666")
+        panel.tick_params(color="#666666", labelsize=9)
+        panel.grid(color="#E8E8E8", linewidth=0.6)
+        panel.set_axisbelow(True)
+    return figure, axes
