@@ -1,0 +1,123 @@
+"""The tables that the readers take. ``python -m hrqlbayes.data.schemas FOLDER`` writes their schemas."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hrqlbayes.data.cells import BLANKS
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column under its default name, which is also the name of the reader's argument."""
+
+    name: str
+    type: str
+    description: str
+    examples: tuple[Any, ...]
+    #: Whether a blank cell is an error. Otherwise the row is dropped and counted.
+    filled: bool = False
+    #: Whether the column is read only when its argument names it.
+    optional: bool = False
+    allowed: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Schema:
+    """One kind of table."""
+
+    name: str
+    description: str
+    fields: tuple[Field, ...]
+    key: tuple[str, ...] = ()
+
+    def __getitem__(self, name: str) -> Field:
+        return next(field for field in self.fields if field.name == name)
+
+    def columns(self, **names: str | None) -> dict[str, str]:
+        """Each field by its column in the user's table. A field named as None is left out."""
+        chosen = {f.name: names.get(f.name, None if f.optional else f.name) for f in self.fields}
+        return {field: column for field, column in chosen.items() if column is not None}
+
+    def files(self) -> dict[str, str]:
+        """A Frictionless Table Schema and an example, by file name."""
+        fields = [
+            {
+                "name": field.name,
+                "type": field.type,
+                "description": "Optional column. " * field.optional + field.description,
+                "constraints": {"required": field.filled}
+                | ({"enum": list(field.allowed)} if field.allowed else {}),
+            }
+            for field in self.fields
+        ]
+        schema = {
+            "name": self.name,
+            "description": self.description,
+            "fields": fields,
+            "missingValues": BLANKS,
+        }
+        rows = zip(*[(field.name, *field.examples) for field in self.fields], strict=True)
+        return {
+            f"{self.name}.schema.json": json.dumps(
+                schema | ({"primaryKey": self.key} if self.key else {}), indent=2
+            )
+            + "\n",
+            f"{self.name}.example.csv": "".join(",".join(map(str, row)) + "\n" for row in rows),
+        }
+
+
+_ID = "The person's id. It is text, so 007 stays 007."
+_IDS = ("001", "001", "001", "002", "002", "002")
+_STATE = "A health state: one level a dimension, such as 11121."
+
+VALUATIONS = Schema(
+    "valuations",
+    "One row for each state that a respondent valued. Further columns are covariates. The example is made up.",
+    (
+        Field("respondent", "string", _ID, _IDS, filled=True),
+        Field("state", "string", _STATE, (11121, 23232, 55555, 11211, 34244, 55555)),
+        Field(
+            "value", "number", "The value, in the declared coding and bounds.", (0.95, 0.6, 0.1, 1, 0.35, 0)
+        ),
+    ),
+)
+CHOICES = Schema(
+    "choices",
+    "One row for each choice between two states. The example is made up.",
+    (
+        Field("respondent", "string", _ID, _IDS[1:5], filled=True),
+        Field("state_a", "string", _STATE, (21231, 44125, 13321, 52211)),
+        Field("state_b", "string", _STATE, (33142, 22331, 31124, 11254)),
+        Field("choice", "string", "The state that was preferred.", ("A", "B", "A", "A"), allowed=("A", "B")),
+    ),
+)
+SCORES = Schema(
+    "scores",
+    "One row for each person and visit. Further columns are covariates. The example is made up.",
+    (
+        Field("subject", "string", _ID, _IDS, filled=True),
+        Field("time", "any", "The visit: a number, a name or a date.", (0, 3, 12) * 2, filled=True),
+        Field("score", "number", "The score, within the declared bounds.", (0.6, 0.8, 0.7, 0.55, 0.4, "")),
+        Field(
+            "arm", "string", "The randomised allocation.", ("active",) * 3 + ("control",) * 3, optional=True
+        ),
+        Field("cluster", "string", "The person's cluster.", ("north",) * 3 + ("south",) * 3, optional=True),
+        Field(
+            "death", "any", "The time of death, in the unit of time.", ("",) * 3 + (7.5,) * 3, optional=True
+        ),
+    ),
+    key=("subject", "time"),
+)
+
+
+def schema_files() -> dict[str, str]:
+    """The content of each generated file in data_schemas/."""
+    return VALUATIONS.files() | CHOICES.files() | SCORES.files()
+
+
+if __name__ == "__main__":
+    for file_name, content in schema_files().items():
+        Path(sys.argv[1], file_name).write_text(content, encoding="utf-8")

@@ -1,0 +1,197 @@
+"""A trial or cohort: people's scores at one or more visits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from hrqlbayes._types import Floats, Ints
+from hrqlbayes.data.histograms import plot_histograms
+from hrqlbayes.data.missingness import Missingness, tabulate_missingness
+from hrqlbayes.data.study import Description, Study
+from hrqlbayes.data.visits import DAYS
+from hrqlbayes.display import count
+from hrqlbayes.errors import DataError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def _no_scores(study: Scores) -> set[str]:
+    frame = study.frame
+    return set(study.people) - set(frame[study.subject][frame[study.score].notna()])
+
+
+def _no_baseline(study: Scores) -> set[str]:
+    frame = study.frame
+    return set(study.people) - set(
+        frame[study.subject][frame[study.score].notna() & (study.visit_index == 0)]
+    )
+
+
+class Scores(Study):
+    """Scores over time, as `read_scores` returns them.
+
+    ``frame`` keeps the file's column names, and the rows whose score is missing, since they tell who was
+    enrolled. Its ``death`` column holds each person's time of death.
+    """
+
+    person_kind = "subject"
+    _RULES: ClassVar = {
+        "no_scores": ("has no score at any visit", _no_scores),
+        "no_baseline": ("has no score at the first visit", _no_baseline),
+    }
+
+    @property
+    def subject(self) -> str:
+        """The name of the column of ids."""
+        return self.person
+
+    @property
+    def score(self) -> str:
+        """The name of the column of scores."""
+        return self.outcome
+
+    @property
+    def time(self) -> str | None:
+        """The name of the column of visits; None for cross-sectional data."""
+        return self._meta["time"]
+
+    @property
+    def arm(self) -> str | None:
+        """The name of the column of the randomised allocation, if declared."""
+        return self._meta["arm"]
+
+    @property
+    def cluster(self) -> str | None:
+        """The name of the column of clusters, if declared."""
+        return self._meta["cluster"]
+
+    @property
+    def death(self) -> str | None:
+        """The name of the column of times of death, if declared."""
+        return self._meta["death"]
+
+    @property
+    def time_unit(self) -> str | None:
+        """The unit of `visit_times`, if known: "days", "weeks", "months" or "years"."""
+        return self._meta["time_unit"]
+
+    @property
+    def years_per_unit(self) -> float | None:
+        """The length of `time_unit` in years."""
+        return None if self.time_unit is None else DAYS[self.time_unit] / DAYS["years"]
+
+    @property
+    def utility(self) -> bool:
+        """Whether the scores are utilities, and so can give QALYs."""
+        return bool(self._meta["utility"])
+
+    @cached_property
+    def _visits(self) -> tuple[Ints, Ints]:
+        """The visits that are left after exclusions, as positions among all; and each row's among those."""
+        if self.time is None:
+            return np.zeros(1, dtype=np.int64), np.zeros(len(self._frame), dtype=np.int64)
+        return np.unique(
+            pd.Index(self._meta["visits"]).get_indexer(self._frame[self.time]), return_inverse=True
+        )
+
+    @property
+    def visits(self) -> tuple[Any, ...]:
+        """The distinct values of the time column, in time order; ``(0,)`` for cross-sectional data."""
+        return tuple(self._meta["visits"][i] for i in self._visits[0])
+
+    @property
+    def visit_index(self) -> Ints:
+        """For each row of `frame`, the position of its visit in `visits`."""
+        return self._visits[1].copy()
+
+    @property
+    def visit_times(self) -> Floats | None:
+        """The time of each of `visits`; None where they are words that tell no time."""
+        times = self._meta["visit_times"]
+        return None if times is None else np.array(times, dtype=float)[self._visits[0]]
+
+    @property
+    def death_times(self) -> pd.Series:
+        """Each subject's time of death; infinite for those not known to have died."""
+        first = self._frame.drop_duplicates(self.subject)
+        times = np.inf if self.death is None else first[self.death].fillna(np.inf).to_numpy()
+        return pd.Series(times, index=pd.Index(first[self.subject]), name="death_time", dtype=float)
+
+    def _parts(self) -> Sequence[str]:
+        scores, (lower, upper) = self._frame[self.score].dropna(), self.bounds
+        visits = [f"{visit:g}" if isinstance(visit, float) else str(visit) for visit in self.visits]
+        listed = ", ".join(visits if len(visits) <= 8 else [*visits[:3], "…", visits[-1]])
+        unit = f" {self.time_unit}" if self.time_unit and not isinstance(self.visits[0], str) else ""
+        when = f" at {count(len(visits), 'visit')} ({listed}{unit})" if self.time else ""
+        sentences = [
+            f"{'Utilities' if self.utility else 'Scores'} ({self.score}) from {self.source}",
+            f"{count(self.n_people, 'subject')} gave {count(len(scores), 'score')}{when}.",
+            f"The scale runs from {lower:g} ({(scores == lower).mean():.1%} of scores) "
+            f"to {upper:g} ({(scores == upper).mean():.1%}).",
+        ]
+        if self.arm:
+            sizes = self._frame[self.subject].groupby(self.column(self.arm)).nunique()
+            sentences.append(f"Arms: {', '.join(f'{arm} ({size:,})' for arm, size in sizes.items())}.")
+        if self.cluster:
+            sentences.append(f"{count(self._frame[self.cluster].nunique(), 'cluster')} ({self.cluster}).")
+        if self.death:
+            sentences.append(f"{count(int(np.isfinite(self.death_times).sum()), 'death')}.")
+        return [*sentences, *self._losses()]
+
+    def describe(self) -> Description:
+        """Counts, and by arm and visit the number of scores with their mean, SD, median and range."""
+        visit = pd.Series(
+            pd.Categorical.from_codes(self.visit_index, pd.Index(self.visits)), name=self.time or "visit"
+        )
+        scores = self._frame[self.score]
+        table = scores.groupby([self.column(self.arm), visit] if self.arm else visit).agg(
+            n="count", mean="mean", sd="std", median="median", min="min", max="max"
+        )
+        counts = {
+            "subjects": self.n_people,
+            "scores": int(scores.count()),
+            "visits": len(self.visits),
+            "deaths": int(np.isfinite(self.death_times).sum()),
+            "dropped rows": len(self.dropped),
+            "excluded subjects": len(self.exclusions),
+        }
+        return Description(tuple(self._parts()), pd.Series(counts, name="count"), table)
+
+    def missingness(self) -> Missingness:
+        """By arm and visit, how many of those enrolled gave a score, gave none, or had died.
+
+        A visit without a row counts as missing, like a blank score.
+        """
+        return tabulate_missingness(self)
+
+    def plot(self, bins: int = 20, visits: Sequence[Any] | None = None) -> Figure:
+        """Histograms of the scores by visit, with the beta and normal densities of the same mean and variance.
+
+        Parameters
+        ----------
+        bins
+            The number of bars across the scale.
+        visits
+            The visits to draw. By default all of them or, of more than 12, the 12 with the most scores.
+        """
+        scores = self._frame[self.score].dropna()
+        sizes = np.bincount(self.visit_index[scores.index], minlength=len(self.visits))
+        chosen = np.sort(np.argsort(-sizes, kind="stable")[:12])
+        if visits is not None:
+            chosen = pd.Index(self.visits).get_indexer(pd.Index(list(visits)))
+            if not len(chosen) or (chosen < 0).any():
+                raise DataError(f"visits= must list some of {self.visits}; got {visits!r}.")
+        panels = {}
+        for i in chosen:
+            visit = self.visits[i]
+            title = (
+                "All" if self.time is None else visit if isinstance(visit, str) else f"{self.time} {visit:g}"
+            )
+            panels[title] = scores.to_numpy()[self.visit_index[scores.index] == i]
+        return plot_histograms(panels, self.bounds, self.score, bins)

@@ -1,0 +1,291 @@
+"""What valuation studies and studies of scores have in common."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from hrqlbayes._types import Bools, Ints
+from hrqlbayes.data.cells import find_column, flags, listing, text
+from hrqlbayes.data.covariates import typed
+from hrqlbayes.data.problems import at_rows
+from hrqlbayes.display import Shown, count
+from hrqlbayes.errors import DataError, StorageError
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Description(Shown):
+    """A study in brief: ``counts``, and a ``table`` by state or by arm and visit."""
+
+    sentences: tuple[str, ...]
+    counts: pd.Series
+    table: pd.DataFrame
+
+    def _parts(self) -> Sequence[str | pd.DataFrame]:
+        return [*self.sentences, self.table]
+
+
+def log_of_dropped(rows: Ints, people: pd.Series, reasons: Any) -> pd.DataFrame:
+    """The rows that have a reason, as the table `Study.dropped`."""
+    gone = np.asarray(reasons) != ""
+    log = {"row": rows[gone], "person": people[gone].array, "reason": pd.array(reasons[gone], dtype="str")}
+    return pd.DataFrame(log).sort_values("row", kind="stable", ignore_index=True)
+
+
+def canonical_order(frame: pd.DataFrame, keys: Sequence[str]) -> Ints:
+    """The order of rows by these columns, with ties broken by all the others."""
+    if frame.duplicated(list(keys)).any():
+        keys = [*keys, *sorted(frame.columns.difference(list(keys)))]
+    return np.lexsort([pd.factorize(frame[key], sort=True)[0] for key in reversed(keys)])
+
+
+class Study(Shown):
+    """The checked data of one study. It never changes: every table that it hands out is a copy.
+
+    Studies are made by `read_valuations` and `read_scores`.
+    """
+
+    person_kind: ClassVar[str]
+    #: By name, the reason that is logged and a function that gives the ids of the people concerned.
+    _RULES: ClassVar[Mapping[str, tuple[str, Callable[[Any], Iterable[str]]]]]
+
+    def __init__(self, meta: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> None:
+        nobody = pd.DataFrame({"person": [], "reason": []}, dtype="str")
+        self.__dict__.update(_meta=dict(meta), _tables={"exclusions": nobody, **tables}, _columns={})
+
+    _meta: dict[str, Any]
+    #: "rows" and "choices" still hold the people whom "exclusions" lists.
+    _tables: dict[str, pd.DataFrame]
+    _columns: dict[str, pd.Series]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("A study cannot be changed. Read the data again, or use .exclude().")
+
+    @property
+    def person(self) -> str:
+        """The name of the column of ids in `frame`."""
+        return str(self._meta["person"])
+
+    @property
+    def outcome(self) -> str:
+        """The name of the column of values or scores in `frame`."""
+        return str(self._meta["outcome"])
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The declared ends of the scale."""
+        lower, upper = self._meta["bounds"]
+        return lower, upper
+
+    @property
+    def reference(self) -> dict[str, Any]:
+        """The declared reference levels, by column."""
+        return dict(self._meta["reference"])
+
+    @property
+    def source(self) -> str:
+        """The file's name, or "DataFrame"."""
+        return str(self._meta["source"])
+
+    def _included(self, table: str) -> Bools:
+        return ~self._tables[table][self.person].isin(self._tables["exclusions"]["person"]).to_numpy()
+
+    @cached_property
+    def _frame(self) -> pd.DataFrame:
+        return self._tables["rows"][self._included("rows")].reset_index(drop=True)
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The rows that are kept, in an order that does not depend on the file's."""
+        return self._frame.copy()
+
+    @property
+    def source_rows(self) -> Ints:
+        """For each row of `frame`, its row number in the file or its index in the DataFrame."""
+        return self._tables["source_rows"]["row"].to_numpy()[self._included("rows")]
+
+    @cached_property
+    def people(self) -> tuple[str, ...]:
+        """The ids of everyone who is kept, sorted."""
+        ids = [
+            self._tables[t][self.person][self._included(t)] for t in ("rows", "choices") if t in self._tables
+        ]
+        return tuple(sorted(pd.concat(ids).unique().tolist()))
+
+    @property
+    def n_people(self) -> int:
+        """How many people are kept."""
+        return len(self.people)
+
+    @property
+    def dropped(self) -> pd.DataFrame:
+        """The rows that give no answer to analyse: ``row``, ``person`` and ``reason``."""
+        return self._tables["dropped"].copy()
+
+    @property
+    def exclusions(self) -> pd.DataFrame:
+        """The people who were excluded, in the order in which they went: ``person`` and ``reason``."""
+        return self._tables["exclusions"].copy()
+
+    def _find(self, name: str, purpose: str = "") -> str:
+        try:
+            return str(find_column(self._frame.columns, name, purpose))
+        except DataError as error:
+            raise DataError(f"{self.source}: {error}") from None
+
+    def column(self, name: str) -> pd.Series:
+        """A covariate, checked and aligned with `frame`.
+
+        Parameters
+        ----------
+        name
+            Its column; case and spacing may differ.
+
+        Returns
+        -------
+        float64, or a Categorical with the reference level first; NaN where missing. A column is a factor if
+        it holds words, is an ordered categorical, has labelled codes or has an entry in ``reference``.
+        """
+        found = self._find(name)
+        if found not in self._columns:
+            self._columns[found] = typed(
+                self._frame[found],
+                self.source_rows,
+                self.source,
+                order=self._meta["orders"].get(found),
+                reference=self._meta["reference"].get(found),
+                factor=found in (self.person, self._meta.get("cluster"), self._meta.get("state")),
+            )
+        return self._columns[found].copy().rename(name)
+
+    def exclude(
+        self, rule: str | None = None, *, ids: Any = None, flag: str | None = None, reason: str | None = None
+    ) -> Self:
+        """A new study without some people, who are logged in `exclusions`.
+
+        Parameters
+        ----------
+        rule
+            For valuations: ``"same_value"`` (every state got the same value), ``"reversed"`` (worse states
+            got higher values on the whole) or ``"too_few"`` (fewer than three states valued). For scores:
+            ``"no_scores"`` or ``"no_baseline"``.
+        ids
+            One id or several.
+        flag
+            A column of yes/no, true/false or 1/0. A person goes if any of their rows says yes.
+        reason
+            What the log says, in place of the standard wording.
+        """
+        found: list[tuple[Iterable[str], str]] = []
+        if rule is not None:
+            if not isinstance(rule, str) or rule not in self._RULES:
+                raise DataError(
+                    f"There is no exclusion rule {rule!r}. Choose from {listing(self._RULES)}, or give ids= or flag=."
+                )
+            wording, select = self._RULES[rule]
+            found.append((select(self), wording))
+        if ids is not None:
+            found.append((self._known(ids), "listed by id"))
+        if flag is not None:
+            found.append((self._flagged(flag), f"flagged in {flag}"))
+        if not found:
+            raise DataError(f"Say whom to exclude: a rule ({listing(self._RULES)}), ids= or flag=.")
+        entries = [(person, reason or wording) for people, wording in found for person in sorted(people)]
+        log = pd.concat([self.exclusions, pd.DataFrame(entries, columns=["person", "reason"], dtype="str")])
+        study = type(self)(
+            self._meta, {**self._tables, "exclusions": log.drop_duplicates("person", ignore_index=True)}
+        )
+        if study._frame.empty:
+            raise DataError(f"{self.source}: this would exclude every {self.person_kind}.")
+        return study
+
+    def _known(self, ids: Any) -> set[str]:
+        given = set(text(pd.Series([ids] if np.isscalar(ids) else list(ids), dtype=object)).fillna(""))
+        here = {*self.people, *self._tables["exclusions"]["person"]}
+        if unknown := given - here - set(self._tables["dropped"]["person"]):
+            raise DataError(
+                f"{self.source} has no {self.person_kind} {listing(sorted(unknown))}. "
+                f"Its ids are written like {listing(self.people[:3])}."
+            )
+        return given & here
+
+    def _flagged(self, flag: str) -> Iterable[str]:
+        cells = self._frame[self._find(flag, "named in flag=")]
+        yes, neither = flags(cells)
+        if neither.any():
+            raise DataError(
+                f"{self.source}: column {flag!r}, {at_rows(self.source_rows[neither])}: "
+                f"{listing(cells[neither].unique())} is not yes/no, true/false or 1/0. Recode it, or give ids=."
+            )
+        return self._frame[self.person][yes].unique()
+
+    def unexcluded(self) -> Self:
+        """The study with every exclusion undone."""
+        return type(self)(self._meta, {name: t for name, t in self._tables.items() if name != "exclusions"})
+
+    def describe(self) -> Description:
+        """Counts, and the mean, SD and median by state, or by arm and visit."""
+        raise NotImplementedError
+
+    def _losses(self) -> list[str]:
+        """A sentence each on dropped rows and excluded people, if there are any."""
+        sentences = []
+        for table, verb, noun in (
+            ("dropped", "Dropped", "row"),
+            ("exclusions", "Excluded", self.person_kind),
+        ):
+            reasons = self._tables[table]["reason"].value_counts()
+            if len(reasons):
+                detail = "; ".join(f"{reason}: {number:,}" for reason, number in reasons.items())
+                sentences.append(f"{verb} {count(int(reasons.sum()), noun)} ({detail}); see .{table}.")
+        return sentences
+
+    def to_parts(self) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+        """The study as a dict fit for JSON, and tables of float64, int64 and text columns."""
+        meta = {"kind": type(self).__name__, **copy.deepcopy(self._meta)}
+        return meta, {name: table.copy() for name, table in self._tables.items()}
+
+    @staticmethod
+    def from_parts(meta: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Study:
+        """The inverse of `to_parts`."""
+        kinds = {kind.__name__: kind for kind in Study.__subclasses__()}
+        if meta.get("kind") not in kinds or not {"rows", "source_rows", "dropped"} <= set(tables):
+            raise StorageError(
+                "The stored study is incomplete, or of a kind that this version does not know."
+            )
+        settings = {key: copy.deepcopy(value) for key, value in meta.items() if key != "kind"}
+        restored = {
+            name: table.astype({c: "str" for c in table if table[c].dtype.kind not in "if"})
+            .reset_index(drop=True)
+            .copy()
+            for name, table in tables.items()
+        }
+        return kinds[meta["kind"]](settings, restored)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A SHA-256 of the data, their declared meaning and the exclusions.
+
+        The file's name and format, and the order of its rows and columns, do not enter.
+        """
+        meaning = {key: value for key, value in self._meta.items() if key != "source"}
+        digest = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode())
+        for name in sorted(self._tables.keys() & {"rows", "choices", "exclusions"}):
+            table = self._tables[name]
+            for column in sorted(table.columns):
+                cells = table[column]
+                digest.update(json.dumps([name, column, len(cells)]).encode())
+                digest.update(cells.isna().to_numpy().tobytes())
+                if cells.dtype.kind in "if":
+                    digest.update((cells.fillna(0).to_numpy() + 0).astype(f"<{cells.dtype.kind}8").tobytes())
+                else:
+                    digest.update(json.dumps(cells.fillna("").tolist()).encode())
+        return digest.hexdigest()
