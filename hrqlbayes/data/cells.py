@@ -80,7 +80,7 @@ def _hashable(cell: Any) -> Any:
 
 
 def _written(cell: Any) -> str:
-    whole = isinstance(cell, float | np.floating) and float(cell).is_integer() and abs(cell) < 1e18
+    whole = isinstance(cell, float | np.floating) and float(cell).is_integer() and abs(float(cell)) < 1e18
     return str(int(cell)) if whole else str(cell)
 
 

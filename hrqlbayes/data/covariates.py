@@ -46,13 +46,13 @@ def match_level(level: Any, levels: Sequence[Any], column: str) -> Any:
 
 
 def check_spellings(cells: pd.Series, rows: Ints, problems: Problems) -> None:
-    """Report levels that differ only in case or in blanks."""
+    """Report levels that differ only in case, blanks, character width or a final full stop."""
     counts = cells.value_counts()
-    keys = counts.index.str.casefold().str.replace(r"\s+", "", regex=True)
+    keys = counts.index.str.normalize("NFKC").str.casefold().str.replace(r"\s+|\.$", "", regex=True)
     repeated = keys.duplicated(keep=False)
     for _, group in counts[repeated].groupby(keys[repeated]):
         problems.add(
-            f"{listing(group.index[1:])} looks like {group.index[0]!r} in another spelling. Write each level one way.",
+            f"{listing(group.index[1:])} looks like {group.index[0]!r} misspelt. Write each level one way.",
             str(cells.name),
             rows[cells.isin(group.index[1:]).to_numpy()],
         )
@@ -99,7 +99,8 @@ def per_person(cells: pd.Series, people: pd.Series, rows: Ints, problems: Proble
     for person in varying[:5]:
         own = (people == person).to_numpy()
         problems.add(
-            f"column {cells.name!r}, {at_rows(rows[own])}: {person!r} has {listing(cells[own].dropna().unique())}, "
+            f"column {cells.name!r}, {at_rows(rows[own])}: "
+            f"{person!r} has {listing(cells[own].dropna().unique())}, "
             "but it must be the same in all of a person's rows. Correct it, or give each person their own id."
         )
     if len(varying) > 5:

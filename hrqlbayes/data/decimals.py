@@ -5,7 +5,8 @@ import pandas as pd
 _SPACE = "[ '’\u00a0\u202f]"
 #: By decimal mark, the numbers that can be written with it.
 _FORMS = {
-    mark: rf"[+−-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:(?:[{other}]|{_SPACE})[0-9]{{3}})+)(?:[{mark}][0-9]+)?(?:[eE][+-]?[0-9]+)?"
+    mark: rf"[+−-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:(?:[{other}]|{_SPACE})[0-9]{{3}})+)"
+    rf"(?:[{mark}][0-9]+)?(?:[eE][+-]?[0-9]+)?"
     for mark, other in (".,", ",.")
 }
 #: A number in either convention.

@@ -129,7 +129,7 @@ def _read_text(path: Path, needed: Sequence[str], options: FileOptions) -> Grid:
     content = _decode(path, options.encoding).lstrip("\ufeff").rstrip("\x1a")
     if "\0" in content:
         raise DataError(
-            f"{path.name} is not plain text. Give its encoding= (such as 'utf-16-le'), or the extension of its "
+            f"{path.name} is not text. Give its encoding= (such as 'utf-16-le'), or the extension of its "
             f"format: {', '.join([*SPREADSHEETS, *LABELLED, '.parquet'])}."
         )
     lines = list(islice(io.StringIO(content, newline=None), max(HEADER_ROWS, options.header or 0)))
@@ -181,7 +181,10 @@ def _read_workbook(path: Path, needed: Sequence[str], options: FileOptions) -> G
                     f"{path.name} has no sheet {options.sheet!r}. Its sheets are {listing(names, 30)}."
                 )
             names = chosen
-        sheets = {name: book.parse(name, header=None, dtype=object, keep_default_na=False) for name in names}
+        sheets = {
+            name: pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False)
+            for name in names
+        }
     headers = {
         name: _find_header(cells.itertuples(index=False), needed, options.header)
         for name, cells in sheets.items()

@@ -193,7 +193,8 @@ def read_scores(
     repeats
         What a repeated person and visit is: an "error", or a row to drop, keeping the "first" or "last".
     date_format, death_coding
-        Needed only where ambiguous: a format such as "%d/%m/%Y"; and "time" or "flag".
+        Needed only where ambiguous: a format such as "%d/%m/%Y", or "excel" for day numbers;
+        and "time" or "flag".
     sep, decimal, encoding, header, sheet
         Needed only where a file is ambiguous. ``header`` is the header's row number, counting from 1.
 
@@ -207,7 +208,8 @@ def read_scores(
     _check_choice("death_coding", death_coding, (None, "time", "flag"))
     if utility and bounds[1] > 1:
         raise DataError(
-            f"utility=True does not suit bounds={bounds}: a utility is at most 1, and a rescaled score is not one."
+            f"utility=True does not suit bounds={bounds}: a utility is at most 1, "
+            "and a rescaled score is not one."
         )
     if wide is not None and not (isinstance(wide, Mapping) and wide and time):
         raise DataError(
@@ -267,8 +269,8 @@ def read_scores(
         canonical_order(pd.DataFrame({"person": people, "visit": when.index}).iloc[kept], ["person", "visit"])
     ]
     rows = frame.iloc[kept].reset_index(drop=True)
-    for column in (time, arm):
-        if column is not None and rows[column].dtype.kind == "f":
+    for column in filter(None, (time, arm)):
+        if rows[column].dtype.kind == "f":
             rows[column] = compact(rows[column])
     references = table.reference(reference, rows)
     if arm is not None and not matching_columns(reference or {}, arm):

@@ -1,7 +1,6 @@
-"""The tables that the readers take. ``python -m hrqlbayes.data.schemas FOLDER`` writes their schemas."""
+"""The tables that the readers take, and the files of data_schemas/ that describe them."""
 
 import json
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,7 +74,7 @@ _STATE = "A health state: one level a dimension, such as 11121."
 
 VALUATIONS = Schema(
     "valuations",
-    "One row for each state that a respondent valued. Further columns are covariates. The example is made up.",
+    "One row for each state a respondent valued. Further columns are covariates. The example is made up.",
     (
         Field("respondent", "string", _ID, _IDS, filled=True),
         Field("state", "string", _STATE, (11121, 23232, 55555, 11211, 34244, 55555)),
@@ -118,6 +117,7 @@ def schema_files() -> dict[str, str]:
     return VALUATIONS.files() | CHOICES.files() | SCORES.files()
 
 
-if __name__ == "__main__":
+def write_schemas(folder: str | Path) -> None:
+    """Write the schemas and examples into a folder."""
     for file_name, content in schema_files().items():
-        Path(sys.argv[1], file_name).write_text(content, encoding="utf-8")
+        Path(folder, file_name).write_text(content, encoding="utf-8")

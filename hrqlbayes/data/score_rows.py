@@ -43,7 +43,7 @@ def checked_scores(table: Table, column: str, bounds: tuple[float, float], toler
     table.report(
         column,
         outside & ~(tolerated & (values == 0)),
-        f"{{}} lies outside {declared}. Give the ends of the scale as bounds=, such as (0, 100) or (-0.594, 1); "
+        f"{{}} lies outside {declared}. Give the scale's ends as bounds=, such as (0, 100) or (-0.594, 1); "
         "or correct it; or declare a code for no answer with missing=.",
     )
     known = values[~np.isnan(values)]
@@ -72,6 +72,10 @@ def lengthen(table: Table, wide: Mapping[Any, str], time: str, score: str, score
 
 def _dates(table: Table, column: str, date_format: str | None) -> pd.Series:
     cells = text(table.frame[column])
+    if date_format == "excel":
+        if not looks_like_dates(cells):
+            return pd.Series(pd.to_datetime(np.floor(table.numbers(column)), unit="D", origin="1899-12-30"))
+        date_format = None
     # Dates from a DataFrame or a spreadsheet are in ISO form by now, whatever the other column's format.
     iso = cells.dropna().str.match(r"\d{4}-\d\d-\d\d").all()
     dates = parse_dates(cells, None if iso else date_format)
@@ -117,6 +121,12 @@ def timing(
         cells = table.frame[column]
     values, words = numbers(cells)
     table.report(column, np.isinf(values), "{} is not a time.")
+    # As days since 1900, these are the years 1954 to 2064.
+    if visits is None and 20_000 < pd.Series(values).min() <= pd.Series(values).max() < 60_000:
+        raise DataError(
+            f"column {column!r} seems to hold a spreadsheet's day numbers. Give date_format='excel', "
+            "or count time from the first visit."
+        )
     if not words.any():
         cells = pd.Series(np.where(np.isinf(values), np.nan, values))
     labels = compact(cells.dropna().drop_duplicates()).tolist()
@@ -182,9 +192,15 @@ def repeated_rows(table: Table, subject: str, people: pd.Series, when: Timing, r
 
 
 def deaths(
-    table: Table, column: str, people: pd.Series, when: Timing, scores: Floats, utility: bool, coding: str | None,
+    table: Table,
+    column: str,
+    people: pd.Series,
+    when: Timing,
+    scores: Floats,
+    utility: bool,
+    coding: str | None,
     date_format: str | None,
-) -> tuple[pd.Series, Bools]:  # fmt: skip
+) -> tuple[pd.Series, Bools]:
     """For each row, the person's time of death (NaN if none), and whether they were dead at the visit."""
     if when.times is None:
         raise DataError("death= needs the times of the visits. Give them with visits={name: time, ...}.")
@@ -195,7 +211,7 @@ def deaths(
     if coding is None and not neither.any() and cells.notna().any():
         if not numbers(cells)[1].any() and (yes == cells.notna()).all():
             raise DataError(
-                f"column {column!r} holds only 1 and blanks, which may be a time of death or mean dead at this "
+                f"column {column!r} holds only 1 and blanks, which may be a time or mean dead at this "
                 "visit. Say which with death_coding='time' or death_coding='flag'."
             )
         coding = "flag"
@@ -206,7 +222,7 @@ def deaths(
             column, (now > died) & ~yes & cells.notna(), "alive after a visit at which the person was dead."
         )
     else:
-        if looks_like_dates(cells):
+        if looks_like_dates(cells) or date_format == "excel":
             if when.origins is None:
                 raise DataError(
                     f"column {column!r} holds dates, but the visits do not. Give deaths in the unit of time."

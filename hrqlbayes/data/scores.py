@@ -171,7 +171,7 @@ class Scores(Study):
         return tabulate_missingness(self)
 
     def plot(self, bins: int = 20, visits: Sequence[Any] | None = None) -> Figure:
-        """Histograms of the scores by visit, with the beta and normal densities of the same mean and variance.
+        """Histograms of the scores by visit, with beta and normal densities of the same mean and variance.
 
         Parameters
         ----------

@@ -188,7 +188,8 @@ class Study(Shown):
         if rule is not None:
             if not isinstance(rule, str) or rule not in self._RULES:
                 raise DataError(
-                    f"There is no exclusion rule {rule!r}. Choose from {listing(self._RULES)}, or give ids= or flag=."
+                    f"There is no exclusion rule {rule!r}. Choose from {listing(self._RULES)}, "
+                    "or give ids= or flag=."
                 )
             wording, select = self._RULES[rule]
             found.append((select(self), wording))
@@ -223,7 +224,7 @@ class Study(Shown):
         if neither.any():
             raise DataError(
                 f"{self.source}: column {flag!r}, {at_rows(self.source_rows[neither])}: "
-                f"{listing(cells[neither].unique())} is not yes/no, true/false or 1/0. Recode it, or give ids=."
+                f"{listing(cells[neither].unique())} is not yes/no, true/false or 1/0. Recode it."
             )
         return self._frame[self.person][yes].unique()
 

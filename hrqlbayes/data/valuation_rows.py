@@ -62,17 +62,18 @@ def _utilities(
     if not known.any():
         return values
     low, high, typical = raw[known].min(), raw[known].max(), np.median(values[known])
-    usable = known & (np.abs(values) <= max(20, *map(abs, bounds)))
+    usable = known & (np.abs(values) <= max(20.0, abs(bounds[0]), abs(bounds[1])))
     varies = usable.sum() > 2 and np.ptp(severity[usable]) > 0 and np.ptp(values[usable]) > 0
     rising = np.corrcoef(severity[usable], values[usable])[0, 1] if varies else 0.0
     advice = ""
     if rising > max(0.2, min(0.9, 4 / np.sqrt(max(usable.sum(), 1)))) and usable.sum() >= 10:
         other = "utility" if coding == "disutility" else "disutility"
-        advice = f"worse states have higher utilities (r = {rising:.2f}). Is it coding={other!r}? Level 1 must be the best."
+        advice = f"worse states have higher utilities (r = {rising:.2f}). Is it coding={other!r}?"
+        advice += " Level 1 must be the best."
     elif coding == "eqvt" and high <= 2 and known.sum() >= 10:
         advice = "coding='eqvt' is for responses from 0 to 20. Is it coding='utility' or coding='disutility'?"
     elif coding == "utility" and typical > 1 and low >= 0 and high > 2:
-        advice = "utilities are at most 1. For responses from 0 to 20 give coding='eqvt'; divide percentages by 100."
+        advice = "utilities are at most 1. For 0 to 20 give coding='eqvt'; divide percentages by 100."
     if advice:
         table.problems.add(f"the values run from {low:g} to {high:g}, and {advice}", column)
     remedies = ["correct it", "declare a code for no answer with missing="]

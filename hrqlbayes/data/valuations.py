@@ -109,7 +109,7 @@ class Valuations(Study):
 
         Returns
         -------
-        ``respondents`` (with ``by`` only), ``answers`` and their ``mean``; ``same_value`` and ``reversed``, as
+        ``respondents`` (with ``by`` only), ``answers``, their ``mean``; ``same_value`` and ``reversed``, as
         in `exclude` (true or false, or with ``by`` the share of respondents); the shares of answers
         ``at_minus_one``, ``at_zero`` and ``at_one``; ``dominated_pairs``, the pairs of a respondent's states
         in which one is nowhere better and somewhere worse; and the number and share of these in which the
