@@ -66,7 +66,7 @@ def _utilities(
     varies = usable.sum() > 2 and np.ptp(severity[usable]) > 0 and np.ptp(values[usable]) > 0
     rising = np.corrcoef(severity[usable], values[usable])[0, 1] if varies else 0.0
     advice = ""
-    if rising > max(0.2, min(0.9, 4 / np.sqrt(max(usable.sum(), 1)))) and usable.sum() >= 10:
+    if rising > max(0.2, min(0.9, 4 / np.sqrt(max(int(usable.sum()), 1)))) and usable.sum() >= 10:
         other = "utility" if coding == "disutility" else "disutility"
         advice = f"worse states have higher utilities (r = {rising:.2f}). Is it coding={other!r}?"
         advice += " Level 1 must be the best."
