@@ -1,0 +1,289 @@
+"""Maximum likelihood by Newton's method, on the marginal likelihood from adaptive quadrature."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from hrqlbayes._types import Floats
+from hrqlbayes.errors import ModelError
+from hrqlbayes.families.choice import Pairs, choice_pairs
+from hrqlbayes.inference.problem import Choices, Part, Problem
+from hrqlbayes.inference.quadrature import NODE_COUNTS, MarginalBlock, blocks, covariance_root, unpack_root
+from hrqlbayes.inference.start import starting_values, whitening
+from hrqlbayes.native.libraries import one_blas_thread
+from hrqlbayes.native.routines import Call
+
+_MAX_ITERATIONS = 100
+# The squared distance to the maximum in standard errors, at which the search ends.
+_ARRIVED, _NEAR = 1e-9, 1.0
+# Three nodes integrate a normal model's squared score exactly.
+_GAUSSIAN_NODES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Maximum:
+    """A maximum-likelihood fit.
+
+    Attributes
+    ----------
+    x, covariance
+        The estimates, laid out as `Problem.layout`, and the inverse of their observed information. The
+        covariance is NaN where the likelihood has no strict maximum. For uncensored normal scores the
+        coefficients' covariance comes from their own block of the information, as in lme4.
+    effects, effect_sd : (effects, people)
+        The conditional modes of the person effects, and the SDs that the curvature there gives.
+    nodes
+        Nodes an effect; 1 where the likelihood needs no approximation.
+    at_boundary
+        Those of "sd", "sd_slope" and "correlation" that lie on their boundary. Their covariances are zero.
+    """
+
+    x: Floats
+    covariance: Floats
+    log_likelihood: float
+    effects: Floats
+    effect_sd: Floats
+    nodes: int
+    iterations: int
+    converged: bool
+    at_boundary: tuple[str, ...]
+
+
+class _Point(NamedTuple):
+    w: Floats
+    value: float
+    gradient: Floats
+    hessian: Floats
+
+
+class _Surface:
+    """The log-likelihood in coordinates w, in which a step of 1 is large whatever the data's units.
+
+    The design matrices are whitened, time is standardised, and the person entries are the root L.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        layout, n = problem.layout, len(problem.y)
+        self.problem, self.iterations = problem, 0
+        spread = float(problem.family.linearised(problem.y).std()) if problem.family.link == "identity" else 1
+        self._units = np.ones(problem.size)
+        self._units[layout.coefficients] = self._units[layout.person] = spread or 1.0
+        turn, turn_dispersion = whitening(problem.gram / n), whitening(problem.dispersion.gram() / n)
+        self._basis = np.eye(problem.size)
+        self._basis[layout.coefficients, layout.coefficients] = turn
+        self._basis[layout.dispersion, layout.dispersion] = turn_dispersion
+        self._basis *= self._units
+
+        time, choices = problem.time, problem.choices
+        self._to_effects = np.eye(problem.effects)
+        if problem.effects == 2 and time is not None:
+            middle, width = time.mean(), time.std() or 1.0
+            self._to_effects[:, 1] = -middle / width, 1 / width
+            time = (time - middle) / width
+        if choices is not None:
+            choices = Choices(Part(choices.pairs.matrix @ turn, choices.pairs.index), choices.chose_a)
+        self._choices = choices
+        whitened = replace(
+            problem,
+            parts=(Part(problem.design() @ turn, np.arange(n)),),
+            dispersion=Part(problem.dispersion.matrix @ turn_dispersion, problem.dispersion.index),
+            time=time,
+        )
+        self._gaussian = problem.family.link == "identity" and not problem.family.side(problem.y).any()
+        self.exact = self._gaussian or not problem.effects
+        size = 8192 if self.exact else (4096, 1024)[problem.effects - 1]
+        self._blocks = [MarginalBlock(whitened, block) for block in blocks(whitened, size)]
+
+    def coordinates(self, x: Floats) -> Floats:
+        w, person = np.linalg.solve(self._basis, x), self.problem.layout.person
+        if self.problem.effects:
+            root = np.linalg.solve(self._to_effects, covariance_root(x[None, person])[0])
+            root /= self._units[person.start]
+            # A variance of zero is a stationary point, which the search could not leave.
+            root = np.linalg.cholesky(root @ root.T + 1e-4 * np.eye(len(root)))
+            w[person] = root.T[np.triu_indices(len(root))]
+        return w
+
+    def at(self, w: Floats, nodes: int, hessian: bool = True) -> _Point:
+        x = w * self._units
+        parts = [block.derivatives(x, nodes, hessian) for block in self._blocks]
+        if self._choices is not None:
+            parts.append(_choice_derivatives(self.problem, self._choices, x))
+        value, gradient, second = map(sum, zip(*parts, strict=True))
+        return _Point(w, value, gradient * self._units, second * np.outer(self._units, self._units))
+
+    def differenced(self, point: _Point, nodes: int) -> _Point:
+        """`point` with the Hessian of the rule itself, which with few nodes is not the likelihood's."""
+        steps = 1e-4 * np.eye(len(point.w))
+        ahead, behind = (
+            [self.at(point.w + s * step, nodes, False).gradient for step in steps] for s in (1, -1)
+        )
+        hessian = np.subtract(ahead, behind) / 2e-4
+        return point._replace(hessian=(hessian + hessian.T) / 2)
+
+    def climb(self, w: Floats, nodes: int, goal: float, differences: bool = False) -> tuple[_Point, bool]:
+        """Newton steps from `w`, and whether they arrived."""
+        point = self.at(w, nodes, not differences)
+        while True:
+            point = self.differenced(point, nodes) if differences else point
+            if not _finite(point):
+                return point, False
+            sizes, directions = np.linalg.eigh(-point.hessian)
+            step = directions @ (point.gradient @ directions / np.maximum(np.abs(sizes), 1e-9))
+            distance = step @ point.gradient
+            if distance < goal or self.iterations >= _MAX_ITERATIONS:
+                return point, bool(distance < goal)
+            self.iterations += 1
+            step /= max(np.abs(step).max(), 1.0)
+            # Close to the top, the rise is less than the rounding of the value.
+            slack = 1e-8 * len(self.problem.y) if distance < 1e-3 else 0.0
+            centres = [block.centre for block in self._blocks]
+            for _ in range(12):
+                trial = self.at(point.w + step, nodes, not differences)
+                if _finite(trial) and trial.value > point.value - slack:
+                    break
+                step /= 3
+                for block, centre in zip(self._blocks, centres, strict=True):
+                    block.centre = centre
+            else:
+                return point, False
+            point = trial
+
+    def enough_nodes(self, w: Floats, nodes: int) -> tuple[int, bool]:
+        """The first count from `nodes` on that the next confirms at `w`, and whether it is accurate."""
+        ladder = [count for count in NODE_COUNTS[self.problem.effects] if count >= nodes]
+        ladder.append(ladder[-1] * 4 // 3)
+        tolerance = 3e-4 * max(self.problem.n_people / 500, 1)
+
+        def each(count: int) -> Floats:
+            x = w * self._units
+            return np.hstack([b.block.integral(b.given(x), b.centre, count) for b in self._blocks])
+
+        values = each(nodes)
+        for count, larger in pairwise(ladder):
+            coarse, values = values, each(larger)
+            error = np.abs(values - coarse).sum()
+            if error < tolerance:
+                return count, True
+        return ladder[-2], bool(error < 100 * tolerance)
+
+    def result(self, point: _Point, nodes: int, arrived: bool) -> Maximum:
+        problem, person = self.problem, self.problem.layout.person
+        w, free = point.w.copy(), np.ones(problem.size, dtype=bool)
+        # A column of L is zero if the likelihood cannot tell it from zero.
+        for column in (
+            slice(person.start, person.start + problem.effects),
+            slice(person.stop - 1, person.stop),
+        ):
+            cost = w[column] @ point.hessian[column, column] @ w[column]
+            if problem.effects and abs(cost) < 100 * _ARRIVED and np.abs(w[column]).max() < 1e-2:
+                w[column], free[column] = 0.0, False
+        x, jacobian = self._basis @ w, self._basis.copy()
+        root = self._to_effects @ unpack_root(x[person])
+        x[person], by_root, at_boundary = _person_parameters(root, self._to_effects)
+        jacobian[person, person] = by_root * self._units[person]
+
+        # Under separation the gradient dies out too, but so does the information.
+        information = -point.hessian[np.ix_(free, free)]
+        strict = _finite(point) and np.linalg.eigvalsh(information)[0] > 1e-3 + 1e-7 * len(problem.y)
+        covariance = np.full((problem.size, problem.size), np.nan)
+        if strict:
+            if self._gaussian and problem.choices is None:
+                # Between coefficients and variances its expectation is zero, as linear mixed models assume.
+                first = len(information) - problem.width
+                information[first:, :first] = information[:first, first:] = 0.0
+            half = jacobian[:, free] @ whitening(information)
+            covariance = half @ half.T
+
+        effects, effect_sd = np.zeros((2, problem.effects, problem.n_people))
+        for marginal in self._blocks if problem.effects else []:
+            block = marginal.block
+            centre = block.centre(marginal.given(w * self._units), marginal.centre.mode, 1e-6)
+            effects[:, block.people] = root @ centre.mode[:, 0]
+            effect_sd[:, block.people] = np.linalg.norm(np.tensordot(root, centre.root[:, :, 0], 1), axis=1)
+        converged = bool(arrived and strict)
+        return Maximum(
+            x, covariance, point.value, effects, effect_sd, nodes, self.iterations, converged, at_boundary
+        )
+
+
+def _finite(point: _Point) -> bool:
+    return all(np.isfinite(part).all() for part in point)
+
+
+def _person_parameters(root: Floats, to_effects: Floats) -> tuple[Floats, Floats, tuple[str, ...]]:
+    """The SDs and correlation, their derivatives by the entries of L, and those on a boundary."""
+    sds = np.linalg.norm(root, axis=1)
+    if len(root) < 2:
+        return sds, np.sign(root), ("sd",) * int(np.sum(sds == 0))
+    directions = root / np.where(sds, sds, 1.0)[:, None]
+    names = tuple(name for name, sd in zip(("sd", "sd_slope"), sds, strict=True) if not sd)
+    correlation = float(np.clip(directions[0] @ directions[1], -1, 1))
+    changes = np.array([to_effects @ unpack_root(entry) for entry in np.eye(3)])
+    by_root = np.zeros((3, 3))
+    by_root[:2] = np.einsum("eab,ab->ae", changes, directions)
+    if names or not root.any(axis=0).all():
+        return np.append(sds, np.round(correlation)), by_root, (*names, "correlation")
+    across = (directions[::-1] - correlation * directions) / sds[:, None]
+    by_root[2] = np.einsum("eab,ab->e", changes, across)
+    return np.append(sds, correlation), by_root, ()
+
+
+def _choice_derivatives(problem: Problem, choices: Choices, x: Floats) -> tuple[float, Floats, Floats]:
+    """The choices' log-likelihood, with its gradient and Hessian."""
+    coefficients, theta, h = problem.layout.coefficients, problem.layout.log_theta.start, 1e-5
+    moves = np.zeros((len(choices.pairs.matrix), len(x)))
+    moves[:, coefficients] = np.exp(x[theta]) * choices.pairs.matrix
+    moves[:, theta] = log_odds = moves @ x
+    shifted = np.add.outer([-h, 0, h], log_odds)
+    density, slope = np.empty((2, *shifted.shape))
+    for_a, for_b = np.tile(choices.tallies(), 3)
+    log_theta, *sums = np.zeros((3, 1))
+    Call(choice_pairs, Pairs(shifted.size, for_a, for_b, shifted, log_theta, density, slope, *sums))()
+    gradient = slope[1] @ moves
+    hessian = (moves.T * (slope[2] - slope[0]) / (2 * h)) @ moves
+    hessian[theta] += gradient
+    hessian[coefficients, theta] += gradient[coefficients]
+    return float(density[1].sum()), gradient, hessian
+
+
+def maximize(problem: Problem, nodes: int | None = None, start: Floats | None = None) -> Maximum:
+    """Maximise the likelihood, with the person effects integrated out.
+
+    Parameters
+    ----------
+    problem
+        A model without groups of coefficients.
+    nodes
+        Quadrature nodes an effect; 1 gives the Laplace approximation. By default the count is raised until
+        a larger one changes the log-likelihood at the maximum by less than 0.0003 for each 500 people.
+    start
+        Starting values, laid out as `Problem.layout`.
+    """
+    if problem.groups:
+        raise ValueError("maximum likelihood takes no groups of coefficients")
+    ladder = NODE_COUNTS[problem.effects or 1]
+    if nodes is not None and not (isinstance(nodes, int | np.integer) and 1 <= nodes <= ladder[-1]):
+        raise ModelError(
+            f"nodes={nodes!r} is not a whole number from 1 to {ladder[-1]}. Leave it out to have it chosen."
+        )
+    # Trial steps may overflow; they are then rejected.
+    with one_blas_thread(), np.errstate(all="ignore"):
+        surface = _Surface(problem)
+        w = surface.coordinates(starting_values(problem)[0] if start is None else start)
+        if surface.exact:
+            point, arrived = surface.climb(w, _GAUSSIAN_NODES, _ARRIVED)
+            return surface.result(point, 1, arrived)
+
+        point, _ = surface.climb(w, ladder[0], _NEAR)
+        count, accurate = surface.enough_nodes(point.w, ladder[0])
+        while nodes is None or count <= nodes:
+            used = nodes or count
+            point, arrived = surface.climb(point.w, used, _ARRIVED)
+            count, accurate = surface.enough_nodes(point.w, count)
+            if count <= used:
+                return surface.result(point, used, arrived and (accurate or nodes is not None))
+        point, arrived = surface.climb(point.w, nodes, _ARRIVED, differences=True)
+        return surface.result(point, nodes, arrived)
