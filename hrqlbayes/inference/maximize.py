@@ -10,7 +10,14 @@ from hrqlbayes._types import Floats
 from hrqlbayes.errors import ModelError
 from hrqlbayes.families.choice import Pairs, choice_pairs
 from hrqlbayes.inference.problem import Choices, Part, Problem
-from hrqlbayes.inference.quadrature import NODE_COUNTS, MarginalBlock, blocks, covariance_root, unpack_root
+from hrqlbayes.inference.quadrature import (
+    NODE_COUNTS,
+    MarginalBlock,
+    blocks,
+    covariance_root,
+    gaussian_people,
+    unpack_root,
+)
 from hrqlbayes.inference.start import starting_values, whitening
 from hrqlbayes.native.libraries import one_blas_thread
 from hrqlbayes.native.routines import Call
@@ -20,6 +27,8 @@ _MAX_ITERATIONS = 100
 _ARRIVED, _NEAR = 1e-9, 1.0
 # Three nodes integrate a normal model's squared score exactly.
 _GAUSSIAN_NODES = 3
+# With the most nodes on offer, a fit still counts within this multiple of the tolerances: 5% on its SEs.
+_LAST_RESORT = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,10 +100,16 @@ class _Surface:
             dispersion=Part(problem.dispersion.matrix @ turn_dispersion, problem.dispersion.index),
             time=time,
         )
-        self._gaussian = problem.family.link == "identity" and not problem.family.side(problem.y).any()
+        plain = gaussian_people(problem)
+        self._gaussian = bool(plain.all())
+        self._tolerance = 3e-4 * max(problem.n_people / 500, 1)
         self.exact = self._gaussian or not problem.effects
         size = 8192 if self.exact else (4096, 1024)[problem.effects - 1]
-        self._blocks = [MarginalBlock(whitened, block) for block in blocks(whitened, size)]
+        self._blocks = [
+            MarginalBlock(whitened, block)
+            for people in (plain, ~plain)
+            for block in blocks(whitened, size, np.flatnonzero(people))
+        ]
 
     def coordinates(self, x: Floats) -> Floats:
         w, person = np.linalg.solve(self._basis, x), self.problem.layout.person
@@ -108,7 +123,9 @@ class _Surface:
 
     def at(self, w: Floats, nodes: int, hessian: bool = True) -> _Point:
         x = w * self._units
-        parts = [block.derivatives(x, nodes, hessian) for block in self._blocks]
+        parts = [
+            b.derivatives(x, _GAUSSIAN_NODES if b.block.gaussian else nodes, hessian) for b in self._blocks
+        ]
         if self._choices is not None:
             parts.append(_choice_derivatives(self.problem, self._choices, x))
         value, gradient, second = map(sum, zip(*parts, strict=True))
@@ -126,6 +143,8 @@ class _Surface:
     def climb(self, w: Floats, nodes: int, goal: float, differences: bool = False) -> tuple[_Point, bool]:
         """Newton steps from `w`, and whether they arrived."""
         point = self.at(w, nodes, not differences)
+        # The large rules start near the top, and their steps are dear.
+        limit = min(self.iterations + 20, _MAX_ITERATIONS) if nodes > 20 else _MAX_ITERATIONS
         while True:
             point = self.differenced(point, nodes) if differences else point
             if not _finite(point):
@@ -133,7 +152,7 @@ class _Surface:
             sizes, directions = np.linalg.eigh(-point.hessian)
             step = directions @ (point.gradient @ directions / np.maximum(np.abs(sizes), 1e-9))
             distance = step @ point.gradient
-            if distance < goal or self.iterations >= _MAX_ITERATIONS:
+            if distance < goal or self.iterations >= limit:
                 return point, bool(distance < goal)
             self.iterations += 1
             step /= max(np.abs(step).max(), 1.0)
@@ -151,23 +170,27 @@ class _Surface:
                 return point, False
             point = trial
 
-    def enough_nodes(self, w: Floats, nodes: int) -> tuple[int, bool]:
-        """The first count from `nodes` on that the next confirms at `w`, and whether it is accurate."""
-        ladder = [count for count in NODE_COUNTS[self.problem.effects] if count >= nodes]
-        ladder.append(ladder[-1] * 4 // 3)
-        tolerance = 3e-4 * max(self.problem.n_people / 500, 1)
+    def enough_nodes(self, w: Floats) -> int:
+        """The first count of nodes whose log-likelihoods at `w` the next count confirms."""
+        ladder, x = NODE_COUNTS[self.problem.effects], w * self._units
+        hard = [(b.block, b.given(x), b.centre) for b in self._blocks if not b.block.gaussian]
+        values = (
+            np.hstack([b.integral(given, centre, count) for b, given, centre in hard]) for count in ladder
+        )
+        for count, (coarse, fine) in zip(ladder, pairwise(values), strict=False):
+            if np.abs(fine - coarse).sum() < self._tolerance:
+                return count
+        return ladder[-1]
 
-        def each(count: int) -> Floats:
-            x = w * self._units
-            return np.hstack([b.block.integral(b.given(x), b.centre, count) for b in self._blocks])
-
-        values = each(nodes)
-        for count, larger in pairwise(ladder):
-            coarse, values = values, each(larger)
-            error = np.abs(values - coarse).sum()
-            if error < tolerance:
-                return count, True
-        return ladder[-2], bool(error < 100 * tolerance)
+    def error(self, point: _Point, finer: _Point) -> float:
+        """How far more nodes move the value, the top and the curvature, as a multiple of what is allowed."""
+        if not _finite(finer):
+            return np.inf
+        sizes, directions = np.linalg.eigh(-finer.hessian)
+        standard = directions / np.sqrt(np.abs(sizes) + 1e-3)
+        shift = np.linalg.norm((finer.gradient - point.gradient) @ standard)
+        bend = np.abs(standard.T @ (finer.hessian - point.hessian) @ standard).max()
+        return float(max(abs(finer.value - point.value) / self._tolerance, shift / 2e-3, bend / 2e-3))
 
     def result(self, point: _Point, nodes: int, arrived: bool) -> Maximum:
         problem, person = self.problem, self.problem.layout.person
@@ -258,7 +281,8 @@ def maximize(problem: Problem, nodes: int | None = None, start: Floats | None = 
         A model without groups of coefficients.
     nodes
         Quadrature nodes an effect; 1 gives the Laplace approximation. By default the count is raised until
-        a larger one changes the log-likelihood at the maximum by less than 0.0003 for each 500 people.
+        a larger one changes the log-likelihood at the maximum by less than 0.0003 for each 500 people,
+        the estimates by less than 0.002 standard errors, and the standard errors by about 0.1% at most.
     start
         Starting values, laid out as `Problem.layout`.
     """
@@ -278,12 +302,16 @@ def maximize(problem: Problem, nodes: int | None = None, start: Floats | None = 
             return surface.result(point, 1, arrived)
 
         point, _ = surface.climb(w, ladder[0], _NEAR)
-        count, accurate = surface.enough_nodes(point.w, ladder[0])
-        while nodes is None or count <= nodes:
-            used = nodes or count
-            point, arrived = surface.climb(point.w, used, _ARRIVED)
-            count, accurate = surface.enough_nodes(point.w, count)
-            if count <= used:
-                return surface.result(point, used, arrived and (accurate or nodes is not None))
-        point, arrived = surface.climb(point.w, nodes, _ARRIVED, differences=True)
-        return surface.result(point, nodes, arrived)
+        needed = surface.enough_nodes(point.w)
+        counts = [count for count in ladder if count >= needed] if nodes is None else [nodes]
+        for count, larger in pairwise([*counts, counts[-1] * 4 // 3 + 1]):
+            if count < needed:
+                break
+            point, arrived = surface.climb(point.w, count, _ARRIVED)
+            error = surface.error(point, surface.at(point.w, larger))
+            if error < 1 or (
+                nodes is None and (count == ladder[-1] or surface.iterations >= _MAX_ITERATIONS)
+            ):
+                return surface.result(point, count, arrived and error < _LAST_RESORT)
+        point, arrived = surface.climb(point.w, counts[-1], _ARRIVED, differences=True)
+        return surface.result(point, counts[-1], arrived)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hrqlbayes._types import Floats, Ints
+from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.inference.problem import Problem
 
 NODE_COUNTS = {1: (5, 7, 11, 15, 21, 31, 45, 65, 101, 151, 225), 2: (5, 7, 9, 12, 16, 21, 31, 45)}
@@ -124,6 +124,12 @@ class Block:
         return log_sum(np.concatenate(terms) + log_weights[:, None, None]) + centre.log_volume()
 
 
+def gaussian_people(problem: Problem) -> Bools:
+    """Those whose scores are all normal and uncensored, so that any rule is exact."""
+    censored = np.bincount(problem.person, np.abs(problem.family.side(problem.y)))
+    return (censored == 0) & (problem.family.link == "identity")
+
+
 def blocks(problem: Problem, size: int, people: Ints | None = None) -> Iterator[Block]:
     """People with similar numbers of rows, about `size` rows at a time."""
     counts = np.bincount(problem.person)
@@ -195,7 +201,7 @@ def person_log_likelihood(
     person_parameters : (draws, 0, 1 or 3)
         The SD of the person effects; with a slope, then its SD and the correlation.
     nodes
-        Nodes an effect. By default each person gets enough for an error of about 1e-4.
+        Nodes an effect. By default each person gets enough for an error of a few times 1e-4 at most.
 
     Returns
     -------
@@ -211,7 +217,7 @@ def person_log_likelihood(
     tolerance = 1e-6 if nodes else 0.5
     for count in np.unique(counts).tolist():
         for block in blocks(problem, 1024, np.flatnonzero(counts == count)):
-            start = np.zeros((problem.effects, 1, len(block.people)))
+            start: Floats = np.zeros((problem.effects, 1, len(block.people)))
             start = block.centre(draws.given(block, slice(1)), start, tolerance).mode
             size = max(_CHUNK // 2 // len(block.y), 1)
             for first in range(0, len(eta), size):
@@ -245,8 +251,7 @@ class _Draws(NamedTuple):
 def _nodes_needed(problem: Problem, draws: _Draws) -> Ints:
     """For each person, the first count of nodes that the next two confirm. One serves normal scores."""
     counts, ladder = np.ones(problem.n_people, dtype=np.int64), NODE_COUNTS[problem.effects]
-    hard = np.bincount(problem.person, np.abs(problem.family.side(problem.y))) > 0
-    for block in blocks(problem, 1024, np.flatnonzero(hard | (problem.family.link != "identity"))):
+    for block in blocks(problem, 1024, np.flatnonzero(~gaussian_people(problem))):
         given = draws.given(block, slice(None))
         centre = block.centre(given, np.zeros((problem.effects, len(given.eta), len(block.people))), 1e-2)
         needed = np.full(len(block.people), ladder[-1])
