@@ -1,0 +1,240 @@
+"""Generalised estimating equations with a logit link and variance scale · μ(1 − μ).
+
+The scale and the working correlation are estimated as in geepack (Halekoh, Højsgaard and Yan, 2006).
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hrqlbayes._types import Bools, Floats, Ints
+from hrqlbayes.errors import DataError, ModelError, NotEstimableError
+from hrqlbayes.inference.gee_correlation import CORRELATIONS, Runs
+
+#: By correction, the power of (I − leverage) that residuals are divided by.
+CORRECTIONS = {None: 0.0, "kauermann-carroll": 0.5, "mancl-derouen": 1.0}
+_MAX_ITERATIONS, _TOLERANCE = 200, 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class GeeSolution:
+    """The estimates. ``covariance`` is the sandwich, and ``df`` the degrees of freedom of its t intervals.
+
+    ``working_correlation`` is by visit code. If unstructured, it is NaN for two visits that nobody shares.
+    """
+
+    coefficients: Floats
+    covariance: Floats
+    model_covariance: Floats
+    scale: float
+    working_correlation: Floats
+    df: float
+    iterations: int
+    converged: bool
+
+
+def solve_gee(
+    X: Floats,
+    y: Floats,
+    person: Ints,
+    visit: Ints,
+    *,
+    correlation: str,
+    cluster: Ints | None = None,
+    correction: str | None = None,
+) -> GeeSolution:
+    """Solve the estimating equations by Fisher scoring.
+
+    Parameters
+    ----------
+    X, y
+        The design matrix with its intercept, and scores from 0 to 1 inclusive. Rows may be in any order.
+    person, visit, cluster
+        Integer codes by row. The lag between two visits is the difference of their codes.
+        The sandwich is over clusters if they are given, and otherwise over people.
+    correlation
+        "independence", "exchangeable", "ar1" or "unstructured".
+    correction
+        None, "kauermann-carroll" or "mancl-derouen". With a correction, ``df`` is the number of clusters
+        less the number of terms that are constant within them; without one it is infinite.
+    """
+    for argument, value, choices in (
+        ("correlation", correlation, CORRELATIONS),
+        ("correction", correction, CORRECTIONS),
+    ):
+        if value not in list(choices):
+            raise ModelError(f"{argument}={value!r} is unknown. Choose from {', '.join(map(repr, choices))}.")
+    order = np.lexsort((visit, person) if cluster is None else (visit, person, cluster))
+    X, y, visit = np.asarray(X, float)[order], np.asarray(y, float)[order], visit[order].astype(np.int64)
+    people = Runs(person[order])
+    groups = people if cluster is None else Runs(cluster[order])
+    _check_rows(X, y, person[order], visit, people)
+    basis, to_coefficients = _orthonormal(X)
+    working = CORRELATIONS[correlation](people, visit)
+    between = _constant_within(basis, groups) if correction or len(groups.sizes) <= X.shape[1] else 0
+    if len(groups.sizes) <= between:
+        raise NotEstimableError(
+            f"Sandwich standard errors need more {'people' if cluster is None else 'clusters'} than the "
+            f"{between} terms that are constant within them, and there are {len(groups.sizes)}."
+        )
+
+    theta = basis.T @ np.log((y + 0.1) / (1.1 - y))
+    iterations, correlated, converged = 0, False, False
+    while not converged and iterations < _MAX_ITERATIONS:
+        iterations += 1
+        eta = np.clip(basis @ theta, -300, 300)
+        root = 0.5 / np.cosh(eta / 2)
+        # (y − μ) / √(μ(1 − μ)), in a form that keeps its digits near both bounds.
+        residuals = y * np.exp(-eta / 2) - (1 - y) * np.exp(eta / 2)
+        scale = float(residuals @ residuals) / len(y)
+        if correlated and scale < 1e-20:
+            raise NotEstimableError("The model fits every score exactly, so there is no spread to estimate.")
+        rows: Floats = np.column_stack([basis * root[:, None], residuals])
+        if correlated:
+            working.estimate(residuals / math.sqrt(scale))
+            rows = working.whiten(rows)
+        products = rows.T @ rows
+        information = products[:-1, :-1]
+        _check_information(information)
+        step = np.linalg.solve(information, products[:-1, -1])
+        change = float(np.abs(basis @ step).max())
+        theta = theta + step * 3 / max(change, 3)
+        converged = correlated and change < _TOLERANCE
+        # Residuals from a rough start would give a correlation that need not be valid.
+        correlated = correlated or change < 0.01
+
+    half = np.linalg.inv(np.linalg.cholesky(information)).T
+    factor = to_coefficients @ half
+    influence = _group_scores(rows[:, :-1] @ half, rows[:, -1], groups, CORRECTIONS[correction]) @ factor.T
+    return GeeSolution(
+        coefficients=to_coefficients @ theta,
+        covariance=influence.T @ influence,
+        model_covariance=scale * factor @ factor.T,
+        scale=scale,
+        working_correlation=working.matrix(),
+        df=float(len(groups.sizes) - between) if correction else math.inf,
+        iterations=iterations,
+        converged=converged,
+    )
+
+
+def _check_rows(X: Floats, y: Floats, person: Ints, visit: Ints, people: Runs) -> None:
+    if not (len(y) and ((y >= 0) & (y <= 1)).all() and np.isfinite(X).all()):
+        raise DataError("The GEE needs scores from 0 to 1 and finite covariates, with none missing.")
+    if len(np.unique(person[people.starts])) < len(people.starts):
+        raise DataError("A person appears in two clusters. Give each person one cluster.")
+    if ((np.diff(person) == 0) & (np.diff(visit) == 0)).any():
+        raise DataError("A person has two rows for one visit. Keep one of them.")
+
+
+def _orthonormal(X: Floats) -> tuple[Floats, Floats]:
+    """Columns that span X's and do not depend on its units, and the map back to its coefficients."""
+    triangle = np.linalg.qr(X, mode="r")
+    if len(X) <= X.shape[1] or (np.abs(np.diag(triangle)) <= 1e-12 * np.linalg.norm(triangle, axis=0)).any():
+        raise NotEstimableError(
+            "The terms are aliased, or there are no more rows than terms. Use fewer terms."
+        )
+    inverse = np.linalg.inv(triangle)
+    return X @ inverse, inverse
+
+
+def _constant_within(basis: Floats, groups: Runs) -> int:
+    """How many independent combinations of the columns are constant within every group."""
+    within = basis - groups.spread(groups.sums(basis) / groups.sizes[:, None])
+    return int((np.linalg.eigvalsh(within.T @ within) < 1e-10).sum())
+
+
+def _check_information(information: Floats) -> None:
+    if np.linalg.eigvalsh(information)[0] < 1e-11:
+        raise NotEstimableError(
+            "A coefficient is infinite: all the scores in some group or visit lie on one bound. "
+            "Merge that group with another, or move such scores inward with boundary=0.005."
+        )
+
+
+def _group_scores(design: Floats, residuals: Floats, groups: Runs, power: float) -> Floats:
+    """Each group's term of the estimating equations, inflated for its leverage. ``design`` is orthonormal."""
+    scores = groups.sums(design * residuals[:, None])
+    if not power:
+        return scores
+    for members, rows in groups.by_size():
+        block = design[rows]
+        # Both cross-products have the leverages as eigenvalues, so the smaller serves.
+        if rows.shape[1] < design.shape[1]:
+            inflated = _inflate(block @ block.mT, residuals[rows], power)
+            scores[members] = np.vecmat(inflated, block)
+        else:
+            scores[members] = _inflate(block.mT @ block, scores[members], power)
+    return scores
+
+
+def _inflate(leverage: Floats, vectors: Floats, power: float) -> Floats:
+    values, axes = np.linalg.eigh(leverage)
+    # At leverage 1 the residual is zero, and there is nothing to inflate.
+    left = np.where(values < 1 - 1e-9, 1 - values, np.inf)
+    return np.matvec(axes, np.vecmat(vectors, axes) / left**power)
+
+
+def dropout_evidence(
+    y: Floats, person: Ints, visit: Ints, n_visits: int, at_risk_until: Ints | None = None
+) -> tuple[float, float] | None:
+    """Whether missing a visit depends on the score at the visit before, which would bias the GEE.
+
+    Parameters
+    ----------
+    y, person, visit
+        The scores that were seen, with their codes.
+    n_visits
+        How many visits were planned.
+    at_risk_until
+        By person code, the code of the last visit that the person could have attended, as for those who die.
+
+    Returns
+    -------
+    The log odds ratio of missing a visit per SD of the score, from a logistic regression with an intercept
+    for each visit, and the p value of its score test. None if the data cannot tell, as when nobody is missed.
+    """
+    order = np.lexsort((visit, person))
+    y, person, visit = np.asarray(y, float)[order], person[order], visit[order].astype(np.int64)
+    missed = ~np.append((np.diff(person) == 0) & (np.diff(visit) == 1), False)[: len(y)]
+    used = visit < (
+        n_visits - 1 if at_risk_until is None else np.minimum(at_risk_until[person], n_visits - 1)
+    )
+    # A visit that all or none missed says nothing.
+    lost, stayed = (np.bincount(visit[used & kind], minlength=n_visits) for kind in (missed, ~missed))
+    used &= (lost * stayed > 0)[visit]
+    if not used.any() or np.ptp(y) == 0:
+        return None
+    x, missed, stratum = y[used] / y.std(), missed[used], np.unique(visit[used], return_inverse=True)[1]
+    sizes = np.bincount(stratum)
+    x = x - (np.bincount(stratum, x) / sizes)[stratum]
+    share = np.bincount(stratum, missed) / sizes
+    variance = (share * (1 - share))[stratum] @ x**2
+    if variance < 1e-12:
+        return None
+    p_value = math.erfc(abs(x @ missed) / math.sqrt(2 * variance))
+    return _logistic_slope(x, missed, stratum, np.log(share / (1 - share))), p_value
+
+
+def _logistic_slope(x: Floats, event: Bools, stratum: Ints, intercepts: Floats) -> float:
+    """The maximum-likelihood slope; infinite where ``x`` separates the events in every stratum."""
+    for sign in (1, -1):
+        lowest = np.full(len(intercepts), np.inf)
+        np.minimum.at(lowest, stratum[event], sign * x[event])
+        if (sign * x <= lowest[stratum])[~event].all():
+            return sign * math.inf
+    slope = 0.0
+    for _ in range(_MAX_ITERATIONS):
+        eta = np.clip(intercepts[stratum] + slope * x, -300, 300)
+        errors, weights = event - 1 / (1 + np.exp(-eta)), (0.5 / np.cosh(eta / 2)) ** 2
+        totals = np.bincount(stratum, weights)
+        centres = np.bincount(stratum, weights * x) / totals
+        centred = x - centres[stratum]
+        step = (errors @ centred) / (weights @ centred**2)
+        steps = np.bincount(stratum, errors) / totals - centres * step
+        size = max(abs(step), np.abs(steps).max())
+        slope, intercepts = slope + step / max(size, 1), intercepts + steps / max(size, 1)
+        if size < 1e-8:
+            break
+    return float(slope)
