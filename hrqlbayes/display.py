@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -61,6 +62,16 @@ class Shown:
 def count(number: int, noun: str, plural: str | None = None) -> str:
     """'1 row' or '1,200 rows'."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def progress_bar(total: int, label: str, unit: str, shown: bool = True) -> Any:
+    """A bar for terminals and notebooks, which appears only once the work has lasted half a second."""
+    from tqdm import tqdm
+
+    notebook = "ipykernel" in sys.modules
+    stream = sys.stdout if notebook else sys.stderr
+    shown = shown and (notebook or stream.isatty())
+    return tqdm(total=total, desc=label, unit=unit, file=stream, delay=0.5, leave=False, disable=not shown)
 
 
 def new_figure(nrows: int = 1, ncols: int = 1, **subplots_kwargs: Any) -> tuple[Figure, NDArray[Any]]:

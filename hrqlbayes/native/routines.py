@@ -10,7 +10,7 @@ import functools
 import struct
 import typing
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numba
 import numpy as np
@@ -69,7 +69,8 @@ class Packed:
 class Call:
     """A routine bound to its table. The routine reads the table as `table[0]`."""
 
-    def __init__(self, routine: Callable[[Any], None], table: Any) -> None:
+    def __init__(self, routine: Callable[[Any], None], table: Any, keep: object = None) -> None:
+        self._keep = keep
         self.table = table
         self._packed = Packed(table)
         self.addresses = (address_of(routine, types.void(pointer_to(type(table)))), self._packed.address)
@@ -102,3 +103,16 @@ def run(calls: Longs) -> None:
     """Run a `program` from compiled code."""
     for k in range(calls[0]):
         invoke(calls[2 * k + 1], calls[2 * k + 2])
+
+
+class _Program(NamedTuple):
+    calls: Longs
+
+
+def _run_program(table: Any) -> None:
+    run(table[0].calls)
+
+
+def chain(calls: Sequence[Call]) -> Call:
+    """One call that makes these in turn."""
+    return Call(_run_program, _Program(program(calls)), keep=calls)

@@ -1,0 +1,90 @@
+"""The plain normal likelihood with the person effects integrated out, on sufficient statistics.
+
+Within people the residuals have variance σ²; the scaled means of people with n rows have σ² + n sd². Each such
+stratum is reduced to a few rows with the same cross-product, so a gradient costs the same for any study size.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hrqlbayes._types import Floats
+from hrqlbayes.families.normal import Normal
+from hrqlbayes.inference.kernels import linear, sums
+from hrqlbayes.inference.likelihood import Steps, Workspace
+from hrqlbayes.inference.problem import Problem
+from hrqlbayes.native.routines import Call
+
+
+def collapses(problem: Problem) -> bool:
+    plain = isinstance(problem.family, Normal) and not problem.family.side(problem.y).any()
+    return plain and problem.dispersion.width == 1 and problem.effects < 2
+
+
+def _square_root(gram: Floats) -> Floats:
+    """As few rows as have this cross-product."""
+    scale = np.sqrt(np.diag(gram))
+    unit = np.where(scale > 0, scale, 1.0)
+    values, vectors = np.linalg.eigh(gram / np.outer(unit, unit))
+    kept = values > 1e-14 * len(values)
+    return (vectors[:, kept] * np.sqrt(values[kept])).T * scale
+
+
+class CollapsedLikelihood:
+    personal = 0
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._counts = counts = np.bincount(problem.person)
+        within, means = np.zeros((problem.width + 1,) * 2), []
+        for rows, design in problem.design_blocks():
+            block = np.column_stack([design, problem.y[rows] - problem.offset])
+            person = problem.person[rows]
+            own = counts[person[0] : person[-1] + 1]
+            means.append(np.add.reduceat(block, np.cumsum(own) - own) / own[:, None])
+            block -= np.repeat(means[-1], own, axis=0)
+            within += block.T @ block
+        self._means = np.vstack(means)
+
+        sizes, people = np.unique(counts, return_counts=True)
+        strata = [_square_root(within)]
+        for size in sizes:
+            alike = self._means[counts == size]
+            middle = alike.mean(axis=0)
+            spread = _square_root((alike - middle).T @ (alike - middle))
+            strata.append(np.sqrt(size) * np.vstack([spread, np.sqrt(len(alike)) * middle]))
+        self._rows = np.vstack(strata)
+        self._ends = np.cumsum([len(stratum) for stratum in strata], dtype=np.int64)
+        self._rows_a_person = np.array([0, *sizes], dtype=np.float64)
+        self._degrees = np.array([len(problem.y) - len(counts), *people], dtype=np.float64)
+
+    def steps(self, work: Workspace) -> Steps:
+        layout, x, d_x = self._problem.layout, work.x, work.d_x
+        eta, d_eta = np.zeros((2, len(self._rows)))
+        at = layout.coefficients
+        there, back = linear.product(linear.in_order(self._rows[:, :-1]), x[at], d_x[at], eta, d_eta)
+        sd = (x[layout.person], d_x[layout.person]) if self._problem.effects else np.zeros((2, 1))
+        data = self._ends, self._rows_a_person, self._degrees, self._rows[:, -1].copy()
+        sigma = x[layout.dispersion], d_x[layout.dispersion]
+        table = sums.Strata(len(self._ends), *data, eta, d_eta, *sigma, *sd, work.total)
+        return Steps([], [there, Call(sums.normal_strata, table), back])
+
+    def approximate(self, x: Floats) -> None:
+        """Nothing is approximate here."""
+
+    def reparametrise(self, problem: Problem, turn: Callable[[Floats], Floats]) -> None:
+        self._problem, self._rows, self._means = problem, turn(self._rows), turn(self._means)
+
+    def effects(self, values: Floats, rng: np.random.Generator, out: Floats) -> None:
+        """Exact draws, given each draw of the shared parameters."""
+        layout, sizes = self._problem.layout, self._rows_a_person[1:]
+        stratum = np.searchsorted(sizes, self._counts)
+        variance = np.exp(2 * values[:, layout.dispersion])
+        shrinkage = sizes / (sizes + variance / values[:, layout.person] ** 2)
+        sd, shrinkage = np.sqrt(shrinkage * variance / sizes).astype(out.dtype), shrinkage.astype(out.dtype)
+        step = max(200_000 // len(stratum), 1)
+        for start in range(0, len(values), step):
+            draws = slice(start, start + step)
+            residual = self._means[:, -1] - values[draws, layout.coefficients] @ self._means[:, :-1].T
+            effects = rng.standard_normal(residual.shape, dtype=np.float32) * sd[draws].take(stratum, axis=1)
+            out[draws, 0] = effects + residual.astype(out.dtype) * shrinkage[draws].take(stratum, axis=1)

@@ -1,0 +1,68 @@
+"""Linear predictors: computed once per distinct row, then spread over the rows; and the reverse."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hrqlbayes._types import Floats
+from hrqlbayes.inference.problem import Part
+from hrqlbayes.native.arithmetic import add_scaled, dot
+from hrqlbayes.native.routines import Call, Doubles, Longs
+
+
+class Product(NamedTuple):
+    cells: int
+    width: int
+    n: int
+    adds: int
+    offset: float
+    matrix: Doubles
+    index: Longs
+    coefficients: Doubles
+    d_coefficients: Doubles
+    out: Doubles
+    d_out: Doubles
+    by_cell: Doubles
+
+
+def gather(table: Any) -> None:
+    t = table[0]
+    for cell in range(t.cells):
+        t.by_cell[cell] = t.offset + dot(t.matrix, cell * t.width, t.coefficients, 0, t.width)
+    for r in range(t.n):
+        t.out[r] = t.by_cell[t.index[r]] + (t.out[r] if t.adds else 0.0)
+
+
+def scatter(table: Any) -> None:
+    t = table[0]
+    # Four sets of sums, since each addition to one cell would otherwise wait for the one before.
+    for cell in range(4 * t.cells):
+        t.by_cell[cell] = 0.0
+    for r in range(t.n):
+        t.by_cell[4 * t.index[r] + (r & 3)] += t.d_out[r]
+    for cell in range(t.cells):
+        at = 4 * cell
+        pull = (t.by_cell[at] + t.by_cell[at + 1]) + (t.by_cell[at + 2] + t.by_cell[at + 3])
+        add_scaled(t.d_coefficients, 0, pull, t.matrix, cell * t.width, t.width)
+
+
+def product(
+    part: Part,
+    coefficients: Floats,
+    d_coefficients: Floats,
+    out: Floats,
+    d_out: Floats,
+    offset: float | None = 0.0,
+) -> tuple[Call, Call]:
+    """Calls that set `out` to `offset` + part @ coefficients (None adds to it), and carry `d_out` back."""
+    matrix, index = np.ascontiguousarray(part.matrix), np.ascontiguousarray(part.index, dtype=np.int64)
+    sizes = (*matrix.shape, len(index), offset is None, offset or 0.0)
+    table = Product(
+        *sizes, matrix, index, coefficients, d_coefficients, out, d_out, np.empty(4 * len(matrix))
+    )
+    return Call(gather, table), Call(scatter, table)
+
+
+def in_order(matrix: Floats) -> Part:
+    """A part whose rows are those of `matrix`."""
+    return Part(matrix, np.arange(len(matrix)))

@@ -1,0 +1,123 @@
+"""The shared parameters as a function of standard normal coordinates z, and nutpie's two callbacks.
+
+Each parameter is drawn in turn from its normal approximation given those before it:
+
+    y = origin + gain ((pull - Σ coupling (x - centre)) / precision + z / √precision),   x = link(y).
+
+A coefficient in a group adds 1 / SD² to its precision, at the group's current SD. The link is the identity
+bent, over a distance `width`, so as to stay within the parameter's bounds.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from hrqlbayes.native.arithmetic import add_scaled, dot
+from hrqlbayes.native.routines import Doubles, Longs, inline, run
+
+
+class Map(NamedTuple):
+    size: int
+    scale_at: Longs
+    """Where the SD of a coefficient's group lies, or -1."""
+    centre: Doubles
+    origin: Doubles
+    gain: Doubles
+    pull: Doubles
+    precision: Doubles
+    coupling: Doubles
+    lower: Doubles
+    upper: Doubles
+    width: Doubles
+    z: Doubles
+    d_z: Doubles
+    x: Doubles
+    d_x: Doubles
+    total: Doubles
+    deviation: Doubles
+    d_deviation: Doubles
+    kept: Doubles
+    """For the way back, four numbers a parameter: its SD, its mean, the link's slope and its log's slope."""
+
+
+@inline
+def _softplus(u: float) -> tuple[float, float, float]:
+    """log(1 + e^u), its derivative, and one minus that."""
+    small = math.exp(-abs(u))
+    high, low = 1 / (1 + small), small / (1 + small)
+    return max(u, 0.0) + math.log1p(small), high if u > 0 else low, low if u > 0 else high
+
+
+def forward(table: Any) -> None:
+    t = table[0]
+    log_density, jacobian = 0.0, 1.0
+    for j in range(t.size):
+        at = t.scale_at[j]
+        prior = 1 / (t.x[at] * t.x[at]) if at >= 0 else 0.0
+        sd = 1 / math.sqrt(t.precision[j] + prior)
+        mean = (t.pull[j] - dot(t.coupling, j * t.size, t.deviation, 0, j)) * (sd * sd)
+        x = y = t.origin[j] + t.gain[j] * (mean + sd * t.z[j])
+        slope, bend, width = 1.0, 0.0, t.width[j]
+        if t.lower[j] > -math.inf:
+            excess, slope, bend = _softplus((y - t.lower[j]) / width)
+            x = t.lower[j] + width * excess
+        if t.upper[j] < math.inf:
+            excess, beyond, within = _softplus((y - t.upper[j]) / width)
+            x, slope, bend = min(x - width * excess, t.upper[j]), slope * within, bend - beyond
+        if t.lower[j] > -math.inf and t.upper[j] < math.inf:
+            t.kept[4 * j + 2] = slope * -math.expm1((t.lower[j] - t.upper[j]) / width)
+        else:
+            t.kept[4 * j + 2] = slope
+        jacobian *= slope
+        if at >= 0:
+            log_density -= 0.5 * x * x * prior
+            jacobian *= sd / t.x[at]
+        if jacobian < 1e-100:
+            log_density, jacobian = log_density + math.log(jacobian), 1.0
+        t.x[j], t.deviation[j], t.d_x[j], t.d_deviation[j] = x, x - t.centre[j], 0.0, 0.0
+        t.kept[4 * j], t.kept[4 * j + 1], t.kept[4 * j + 3] = sd, mean, bend / width
+    t.total[0] = log_density + math.log(jacobian)
+
+
+def backward(table: Any) -> None:
+    t = table[0]
+    for j in range(t.size - 1, -1, -1):
+        at, sd, mean = t.scale_at[j], t.kept[4 * j], t.kept[4 * j + 1]
+        prior = 1 / (t.x[at] * t.x[at]) if at >= 0 else 0.0
+        d_x = t.d_x[j] + t.d_deviation[j] - t.x[j] * prior
+        d_inner = (d_x * t.kept[4 * j + 2] + t.kept[4 * j + 3]) * t.gain[j]
+        t.d_z[j] = d_inner * sd
+        add_scaled(t.d_deviation, 0, -d_inner * sd * sd, t.coupling, j * t.size, j)
+        if at >= 0:
+            by_precision = sd * sd * (d_inner * (2 * mean + sd * t.z[j]) + 1)
+            t.d_x[at] += (prior * (by_precision + t.x[j] * t.x[j]) - 1) / t.x[at]
+
+
+class Callbacks(NamedTuple):
+    density_program: Longs
+    draw_program: Longs
+    z: Doubles
+    d_z: Doubles
+    total: Doubles
+    values: Doubles
+
+
+def log_density(size: int, position: Doubles, gradient: Doubles, result: Doubles, table: Any) -> int:
+    t = table[0]
+    for j in range(size):
+        t.z[j] = position[j]
+    run(t.density_program)
+    for j in range(size):
+        gradient[j] = t.d_z[j]
+    result[0] = t.total[0]
+    # A positive code makes nutpie count a divergence and go on.
+    return 0 if math.isfinite(result[0] + dot(gradient, 0, gradient, 0, int(size))) else 4
+
+
+def expand(size: int, n_values: int, position: Doubles, values: Doubles, table: Any) -> int:
+    t = table[0]
+    for j in range(size):
+        t.z[j] = position[j]
+    run(t.draw_program)
+    for j in range(n_values):
+        values[j] = t.values[j]
+    return 0

@@ -1,0 +1,175 @@
+"""A normal approximation to the posterior of the shared parameters, which only preconditions the sampler.
+
+The parameters before the coefficients (dispersion, cutpoints, SDs) are centred on their marginal mode, with
+the coefficients and person effects averaged out: the joint mode of a hierarchical model lies at zero variance.
+All derivatives come from the compiled log-density that the sampler uses, by differences of its gradient.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hrqlbayes._types import Floats
+from hrqlbayes.inference.likelihood import Likelihood, Workspace, choice_calls
+from hrqlbayes.inference.prior import Prior
+from hrqlbayes.inference.problem import Problem, consecutive
+from hrqlbayes.inference.start import whitening
+from hrqlbayes.inference.truncation import Link, Sites
+from hrqlbayes.native.routines import chain
+
+_MOST_STEPS = 40
+_CLOSE_ENOUGH = 0.25  # Posterior SDs. The sampler's warm-up takes care of the rest.
+
+
+class Approximation(NamedTuple):
+    mean: Floats
+    precision: Floats
+
+
+def _inside(x: Floats, lower: Floats, upper: Floats, margin: Floats) -> Floats:
+    margin = np.minimum(margin, (upper - lower) / 4)
+    return np.where(x <= lower, lower + margin, np.where(x >= upper, upper - margin, x))
+
+
+def _positive(matrix: Floats, units: Floats, floor: float) -> Floats:
+    """The matrix with its eigenvalues, measured in `units`, made positive and at least `floor`."""
+    scale = np.outer(units, units)
+    values, vectors = np.linalg.eigh((matrix + matrix.T) * scale / 2)
+    return (vectors * np.maximum(np.abs(values), floor)) @ vectors.T / scale
+
+
+class _Search:
+    def __init__(self, problem: Problem, prior: Prior, likelihood: Likelihood) -> None:
+        self.problem, self.prior, self.likelihood = problem, prior, likelihood
+        self.work = Workspace(problem.size, likelihood.personal)
+        steps = likelihood.steps(self.work)
+        self._evaluate = chain([*steps.effects, *steps.density, *choice_calls(problem, self.work)])
+        self._factors = prior.factors(np.zeros(1))
+        self.top, self.rest = slice(0, problem.layout.coefficients.start), problem.layout.coefficients
+        self.groups = consecutive(problem.groups)
+        self.sites = Sites(prior.lower[self.rest], prior.upper[self.rest])
+        # Work in whitened dispersion coefficients, where a step of one is a large one whatever the units.
+        self.basis = np.eye(self.top.stop)
+        at = problem.layout.dispersion
+        if not np.isfinite([prior.lower[at], prior.upper[at]]).any():
+            self.basis[at, at] = whitening(problem.dispersion.gram() / len(problem.y))
+        else:
+            self.basis[at, at] = np.diag(np.diag(problem.dispersion.gram() / len(problem.y)) ** -0.5)
+        self._signs = np.random.default_rng(0).choice([-1.0, 1.0], likelihood.personal)
+
+    def gradients(self, points: Floats, z: Floats | float = 0.0) -> Floats:
+        work, result = self.work, np.empty_like(points)
+        work.z[work.shared :] = z
+        for k, point in enumerate(points):
+            work.x[:], work.d_x[:] = point, 0.0
+            self._evaluate()
+            result[k] = work.d_x
+        return result
+
+    def prior_quadratic(self, x: Floats, step: Floats) -> tuple[Floats, Floats]:
+        """The prior's gradient, and its negative Hessian where it is concave."""
+        rows, table, slopes = self.prior.rows, self._factors.table, []
+        step = np.abs(rows) @ step
+        for shift in (0.0, step):
+            table.q[:] = rows @ x + shift
+            self._factors()
+            slopes.append(table.d_q.copy())
+        return slopes[0] @ rows, (rows.T * np.maximum((slopes[0] - slopes[1]) / step, 0)) @ rows
+
+    def likelihood_quadratic(self, x: Floats, steps: Floats) -> tuple[Floats, Floats]:
+        """The gradient averaged over the coefficients and effects, and the negative Hessian.
+
+        The rows of `steps` are small for the first parameters, and span one SD of the coefficients.
+        """
+        self.likelihood.approximate(x)
+        middle = self.gradients(x[None])[0]
+        up, down = self.gradients(x + steps), self.gradients(x - steps)
+        gradient = middle.copy()
+        gradient[self.top] += ((up + down) / 2 - middle)[self.rest, self.top].sum(axis=0)
+        if self.likelihood.personal:
+            gradient += sum(self.gradients(x[None], sign * self._signs)[0] for sign in (-1, 1)) / 2 - middle
+        along = (down - up) @ steps.T / 2
+        along[self.rest, self.top] = along[self.top, self.rest].T
+        along[self.rest, self.rest] = _positive(
+            along[self.rest, self.rest], np.ones(self.problem.width), 1e-9
+        )
+        back = np.linalg.inv(steps)
+        return gradient, back @ ((along + along.T) / 2) @ back.T
+
+    def coefficients(self, x: Floats, gradient: Floats, precision: Floats) -> tuple[Floats, Floats, Floats]:
+        """Their mean, covariance and precision, given the SDs of the groups in `x`."""
+        own = precision[self.rest, self.rest]
+        shrinkage = np.zeros(len(own))
+        for group, sd in zip(self.groups, x[self.problem.layout.scales], strict=True):
+            shrinkage[group] = sd**-2
+        mean, covariance = self.sites.posterior(own + np.diag(shrinkage), gradient + own @ x[self.rest])
+        return mean, covariance, own + np.diag(shrinkage + self.sites.precision)
+
+    def marginal(
+        self, x: Floats, gradient: Floats, precision: Floats, mean: Floats, covariance: Floats
+    ) -> tuple[Floats, Floats]:
+        """The gradient and negative Hessian in the first parameters, with the coefficients averaged out."""
+        cross, own = precision[self.rest, self.top].copy(), precision[self.top, self.top].copy()
+        gradient = gradient[self.top] - (mean - x[self.rest]) @ cross
+        for j, group in enumerate(self.groups, self.problem.layout.scales.start):
+            sd, size = x[j], group.stop - group.start
+            squares = mean[group] @ mean[group] + np.trace(covariance[group, group])
+            gradient[j] += squares / sd**3 - size / sd
+            own[j, j] += 3 * squares / sd**4 - size / sd**2
+            cross[group, j] = -2 * mean[group] / sd**3
+            for k, other in enumerate(self.groups, self.problem.layout.scales.start):
+                own[j, k] -= 2 * np.sum(covariance[group, other] ** 2) / (sd * x[k]) ** 3
+        return gradient, own - cross.T @ covariance @ cross
+
+    def run(self, x: Floats) -> Approximation:
+        problem, prior, top, rest = self.problem, self.prior, self.top, self.rest
+        family, ridge = problem.family, np.zeros(problem.width)
+        information = np.exp(family.information_power * x[0]) * (1.0 if family.link == "identity" else 0.2)
+        for group, sd in zip(self.groups, x[problem.layout.scales], strict=True):
+            ridge[group] = sd**-2
+        steps = np.zeros((problem.size, problem.size))
+        steps[rest, rest] = whitening(information * problem.gram + np.diag(ridge)).T
+        scale = np.concatenate([np.full(top.stop, 0.1), np.linalg.norm(steps[rest, rest], axis=0)])
+        x = _inside(x, prior.lower, prior.upper, scale)
+        best = Approximation(x.copy(), np.diag(scale**-2.0))
+        for _ in range(_MOST_STEPS):
+            link = Link(x[top], prior.lower[top], prior.upper[top])
+            unit = self.basis * np.where(np.isfinite(link.room), link.room, 1.0)
+            steps[top, top] = 1e-4 * unit.T
+            gradient, precision = self.likelihood_quadratic(x, steps)
+            room = np.minimum(x - prior.lower, prior.upper - x)
+            slope, stiffness = self.prior_quadratic(x, 1e-5 * np.minimum(scale, room))
+            gradient, precision = gradient + slope, precision + stiffness
+            if not np.isfinite(precision).all() or not np.isfinite(gradient).all():
+                break
+
+            mean, covariance, _ = self.coefficients(x, gradient[rest], precision)
+            slope, marginal = self.marginal(x, gradient, precision, mean, covariance)
+            marginal = _positive(unit.T @ (marginal + np.diag(link.stiffness)) @ unit, np.ones(top.stop), 0.5)
+            step = np.linalg.solve(marginal, unit.T @ (slope + link.pull))
+            distance = np.sqrt(step @ marginal @ step)
+            step = unit @ (step * min(1, 0.7 / max(np.abs(step).max(), 1e-300)))
+
+            moved = x.copy()
+            moved[top] += step
+            cross = precision[rest, top]
+            mean, covariance, own = self.coefficients(moved, gradient[rest] - cross @ step, precision)
+            change = mean - x[rest]
+            reach = np.sqrt(change @ problem.gram @ change / len(problem.y)) if family.link == "logit" else 0
+            moved[rest] += change / max(reach, 1)
+            x = _inside(moved, prior.lower, prior.upper, 1e-3 * scale)
+
+            back = np.linalg.inv(unit)
+            joint = back.T @ marginal @ back + cross.T @ covariance @ cross
+            best = Approximation(x, np.block([[joint, cross.T], [cross, own]]))
+            if max(distance, np.sqrt(change @ own @ change / len(change))) < _CLOSE_ENOUGH:
+                break
+            steps[rest, rest] = whitening(own).T
+        self.likelihood.approximate(best.mean)
+        return best
+
+
+def approximate(problem: Problem, prior: Prior, likelihood: Likelihood, start: Floats) -> Approximation:
+    """Search from `start`, and leave `likelihood` adapted to the result."""
+    with np.errstate(all="ignore"):
+        return _Search(problem, prior, likelihood).run(start)

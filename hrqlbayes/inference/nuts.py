@@ -1,0 +1,189 @@
+"""One chain of nutpie's NUTS on compiled callbacks. All use of nutpie's internals is in this file."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from hrqlbayes._types import Floats
+from hrqlbayes.inference.kernels import transport
+from hrqlbayes.inference.likelihood import Steps, Workspace
+from hrqlbayes.native.cache import address_of
+from hrqlbayes.native.routines import Packed, chain, pointer_to, program
+
+STATISTICS = ("diverging", "energy", "logp", "step_size", "n_steps", "depth", "mean_tree_accept")
+_lock = threading.Lock()
+
+
+class Settings(NamedTuple):
+    draws: int
+    tune: int
+    thin: int
+    target_accept: float
+    exact_normal: bool
+    """Integrate the standard normal part of the density exactly, so that steps can be long."""
+
+
+class Trace(NamedTuple):
+    values: Floats
+    statistics: dict[str, Any]
+
+
+class Stopped(Exception):
+    """The chain was told to stop."""
+
+
+@functools.cache
+def _extension() -> Any:
+    """nutpie's compiled module, without the package around it, which takes seconds to import ArviZ."""
+    with _lock:
+        if "nutpie._lib" not in sys.modules:
+            package: Any = PathFinder.find_spec("nutpie")
+            spec: Any = PathFinder.find_spec("nutpie._lib", package.submodule_search_locations)
+            sys.modules["nutpie._lib"] = module = module_from_spec(spec)
+            spec.loader.exec_module(module)
+        return sys.modules["nutpie._lib"]
+
+
+def _options(settings: Settings) -> dict[str, Any]:
+    options = {"target_accept": settings.target_accept, "initial_step": 0.5, **EXTRA}
+    return options | ({"exact_normal_trajectory": True} if settings.exact_normal else {})
+
+
+EXTRA = {}
+NESTED = [lambda d: None]
+
+
+def _start_direct(
+    work: Workspace, steps: Steps, start: Callable[[int], Floats], settings: Settings, seed: int, report: Any
+) -> Any:
+    lib = _extension()
+    programs = program([*steps.effects, *steps.density]), program(steps.effects)
+    table = Packed(transport.Callbacks(*programs, work.z, work.d_z, work.total, work.values))
+    size, count, doubles = len(work.z), types.uint64, types.CPointer(types.float64)
+    pointer = pointer_to(transport.Callbacks)
+    density = address_of(transport.log_density, types.int64(count, doubles, doubles, doubles, pointer))
+    expand = address_of(transport.expand, types.int64(count, count, doubles, doubles, pointer))
+    sizes: dict[str, int] = {}
+    model = lib.PyMcModel(
+        lib.LogpFunc(density, table.address, (table, steps)),
+        lib.ExpandFunc(size, size, expand, table.address, (table, steps)),
+        lib.PyVariable.new_variables(["values"], ["float64"], [(size,)], sizes, {}),
+        size,
+        sizes,
+        {},
+        start,
+        None,
+    )
+    options = lib.PyNutsSettings.Diag(seed)
+    options.update(
+        {
+            "num_tune": settings.tune,
+            "num_draws": settings.draws * settings.thin,
+            "num_chains": 1,
+            **_options(settings),
+        }
+    )
+    nested = options.as_dict()["settings"]
+    NESTED[0](nested)
+    options.update_settings(nested)
+    return lib.PySampler.from_pymc(
+        options, 1, model, lib.ProgressType.none(), report, 100, lib.PyStorage.arrow()
+    )
+
+
+def _start_public(
+    work: Workspace, steps: Steps, start: Callable[[int], Floats], settings: Settings, seed: int, report: Any
+) -> Any:
+    """The same chain through nutpie's Python interface, which is slower."""
+    import nutpie
+    from nutpie.compiled_pyfunc import from_pyfunc
+
+    evaluate, place = chain([*steps.effects, *steps.density]), chain(steps.effects)
+
+    def density(z: Floats) -> tuple[float, Floats]:
+        work.z[:] = z
+        evaluate()
+        return float(work.total[0]), work.d_z.copy()
+
+    def expand(z: Floats) -> dict[str, Floats]:
+        work.z[:] = z
+        place()
+        return {"values": work.values.copy()}
+
+    size = len(work.z)
+    model = from_pyfunc(
+        size,
+        lambda: density,
+        lambda *_: expand,
+        [np.dtype(float)],
+        [(size,)],
+        ["values"],
+        make_initial_point_fn=start,
+    )
+    options = {
+        "draws": settings.draws * settings.thin,
+        "tune": settings.tune,
+        "chains": 1,
+        "seed": seed,
+        **_options(settings),
+    }
+    running = nutpie.sample(model, blocking=False, progress_bar=False, progress_callback=report, **options)
+    return _Handle(running)
+
+
+class _Handle:
+    """Keeps nutpie's wrapper alive, since it stops the sampler when it goes."""
+
+    def __init__(self, running: Any) -> None:
+        self._running = running
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._running._sampler, name)
+
+
+def run_chain(
+    work: Workspace,
+    steps: Steps,
+    settings: Settings,
+    seed: int,
+    stop: threading.Event,
+    progress: Callable[[int], None] | None = None,
+) -> Trace:
+    """Sample from a start that is dispersed to twice the approximate posterior SD in the shared parameters."""
+    spread = np.where(np.arange(len(work.z)) < work.shared, 2.0, 1.0)
+
+    def start(attempt: int) -> Floats:
+        return spread * np.random.default_rng(attempt).standard_normal(len(spread))
+
+    report = None if progress is None else lambda chains: progress(chains[0].finished_draws)
+    try:
+        sampler = _start_direct(work, steps, start, settings, seed, report)
+    except (AttributeError, ImportError, TypeError):  # A release of nutpie with other internals.
+        sampler = _start_public(work, steps, start, settings, seed, report)
+    while True:
+        try:
+            sampler.wait(0.1)
+            break
+        except TimeoutError:
+            if stop.is_set():
+                sampler.abort()
+                raise Stopped from None
+    (draws,), (statistics,) = sampler.take_results().get_arrow_trace()
+
+    import pyarrow
+
+    values = pyarrow.array(draws.column("values")).flatten().to_numpy().reshape(-1, len(work.z))
+    columns = {
+        name: pyarrow.array(statistics.column(name)).to_numpy(zero_copy_only=False) for name in STATISTICS
+    }
+    # A kept draw stands for the run of draws that it ends, so thinning hides no divergence.
+    runs = {name: column[settings.tune :].reshape(-1, settings.thin) for name, column in columns.items()}
+    kept = {name: run.any(axis=1) if name == "diverging" else run[:, -1] for name, run in runs.items()}
+    return Trace(values[settings.tune + settings.thin - 1 :: settings.thin], kept)

@@ -1,0 +1,62 @@
+"""A prior as the sampler sees it: independent PyMC densities on linear combinations of the parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hrqlbayes._types import Floats
+from hrqlbayes.inference.kernels import densities, linear
+from hrqlbayes.native.routines import Call
+
+
+class Density(NamedTuple):
+    """A PyMC distribution for a quantity v raised to `power`, where v is exp(q) if `logged` and else q."""
+
+    distribution: str
+    parameters: Mapping[str, float]
+    logged: bool = False
+    power: float = 1.0
+    weight: float = 1.0
+    """The density is raised to this power."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """Density k applies to q = `rows[k]` @ x + `shift[k]`, and x lies between `lower` and `upper`."""
+
+    densities: tuple[Density, ...]
+    rows: Floats
+    shift: Floats
+    lower: Floats
+    upper: Floats
+
+    def factors(self, total: Floats) -> Call:
+        """A call that adds the log-density at its table's `q` to `total`, and writes `d_q`."""
+        n = len(self.densities)
+        slots = np.zeros((n, 7))
+        for slot, density in zip(slots, self.densities, strict=True):
+            slot[1 : 1 + len(density.parameters)] = list(density.parameters.values())
+        kinds = [(density.distribution, tuple(density.parameters)) for density in self.densities]
+        addresses = {kind: densities.density_address(*kind) for kind in dict.fromkeys(kinds)}
+        table = densities.Factors(
+            n=n,
+            routines=np.array([addresses[kind] for kind in kinds], dtype=np.int64),
+            slot_addresses=slots.ctypes.data + slots.strides[0] * np.arange(n, dtype=np.int64),
+            logged=np.array([density.logged for density in self.densities], dtype=np.int64),
+            power=np.array([density.power for density in self.densities], dtype=np.float64),
+            weight=np.array([density.weight for density in self.densities], dtype=np.float64),
+            shift=self.shift,
+            slots=slots,
+            q=np.zeros(n),
+            d_q=np.zeros(n),
+            total=total,
+        )
+        return Call(densities.prior_factors, table)
+
+    def calls(self, x: Floats, d_x: Floats, total: Floats) -> list[Call]:
+        """Calls that add the log-density at `x` to `total`, and its gradient to `d_x`."""
+        factors = self.factors(total)
+        there, back = linear.product(linear.in_order(self.rows), x, d_x, factors.table.q, factors.table.d_q)
+        return [there, factors, back]

@@ -1,0 +1,126 @@
+"""The posterior in coordinates where it is close to a standard normal."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hrqlbayes._types import Floats
+from hrqlbayes.inference.collapsed import CollapsedLikelihood, collapses
+from hrqlbayes.inference.kernels import transport
+from hrqlbayes.inference.laplace import approximate
+from hrqlbayes.inference.likelihood import Likelihood, RowLikelihood, Steps, Workspace, choice_calls
+from hrqlbayes.inference.prior import Prior
+from hrqlbayes.inference.problem import Choices, Part, Problem, consecutive
+from hrqlbayes.inference.start import starting_values
+from hrqlbayes.inference.truncation import Link
+from hrqlbayes.native.routines import Call
+
+
+def _turn(matrix: Floats, bases: list[Floats], start: int = 0) -> Floats:
+    """The matrix with each group's columns, from `start` on, multiplied by that group's basis."""
+    spans = consecutive([len(basis) for basis in bases], start)
+    turned = [matrix[..., span] @ basis for span, basis in zip(spans, bases, strict=True)]
+    return np.concatenate([matrix[..., :start], *turned, matrix[..., spans[-1].stop :]], axis=-1)
+
+
+def _in_bases(problem: Problem, prior: Prior, bases: list[Floats]) -> tuple[Problem, Prior]:
+    """The same model with each group's coefficients along orthonormal directions, which keeps their prior."""
+    start, sizes = problem.layout.coefficients.start, tuple(basis.shape[1] for basis in bases)
+    first, *others = problem.parts
+    choices = problem.choices
+    if choices is not None:
+        choices = Choices(Part(_turn(choices.pairs.matrix, bases), choices.pairs.index), choices.chose_a)
+    parts = (Part(_turn(first.matrix, bases), first.index), *others)
+    lost = np.arange(start + sum(sizes), start + sum(problem.groups))
+    lower, upper = np.delete(prior.lower, lost), np.delete(prior.upper, lost)
+    return (
+        replace(problem, parts=parts, groups=sizes, choices=choices),
+        replace(prior, rows=_turn(prior.rows, bases, start), lower=lower, upper=upper),
+    )
+
+
+def _informed_directions(problem: Problem, prior: Prior) -> list[Floats]:
+    """For each group, the directions that the data or a further prior bear on."""
+    rows = prior.rows[:, problem.layout.coefficients]
+    bases = []
+    for span in consecutive(problem.groups):
+        values, vectors = np.linalg.eigh(problem.gram[span, span] + rows[:, span].T @ rows[:, span])
+        bases.append(vectors[:, values >= 1e-12 * values[-1]])
+    return bases
+
+
+def _decoupling_directions(problem: Problem, precision: Floats) -> list[Floats]:
+    """For each group, the directions that are independent given all before, with all after averaged out."""
+    factor = _reverse_cholesky(precision)
+    blocks = [factor[span, span] for span in consecutive(problem.groups, problem.layout.coefficients.start)]
+    return [np.linalg.eigh(block.T @ block)[1] for block in blocks]
+
+
+def _reverse_cholesky(precision: Floats) -> Floats:
+    """The lower triangle L with L' L = `precision`. Row j holds parameter j given those before it."""
+    precision = precision + 1e-13 * np.diag(np.diag(precision))
+    return np.linalg.cholesky(precision[::-1, ::-1])[::-1, ::-1].T
+
+
+class Target:
+    """What the chains of one fit share: the likelihood, the prior and the change of variables."""
+
+    def __init__(self, problem: Problem, prior: Prior) -> None:
+        self.problem = problem
+        self._bases = _informed_directions(problem, prior)
+        if problem.groups:
+            problem, prior = _in_bases(problem, prior, self._bases)
+        start, effects = starting_values(problem)
+        self.likelihood: Likelihood = (
+            CollapsedLikelihood(problem) if collapses(problem) else RowLikelihood(problem, effects)
+        )
+        mean, precision = approximate(problem, prior, self.likelihood, start)
+        if problem.groups:
+            bases, first = _decoupling_directions(problem, precision), problem.layout.coefficients.start
+            mean, precision = _turn(mean, bases, first), _turn(_turn(precision, bases, first).T, bases, first)
+            problem, prior = _in_bases(problem, prior, bases)
+            self._bases = [outer @ inner for outer, inner in zip(self._bases, bases, strict=True)]
+            self.likelihood.reparametrise(problem, lambda matrix: _turn(matrix, bases))
+        self._turned, self._prior = problem, prior
+        self._map = self._conditionals(mean, precision)
+
+    def _conditionals(self, mean: Floats, precision: Floats) -> tuple[Floats, ...]:
+        """The constant fields of `transport.Map`."""
+        layout, lower, upper = self._turned.layout, self._prior.lower, self._prior.upper
+        factor = _reverse_cholesky(precision)
+        diagonal = np.diag(factor)
+        link, own = Link(mean, lower, upper), diagonal**2
+        scale_at, pull = np.full(len(mean), -1), np.zeros(len(mean))
+        spans = consecutive(self._turned.groups, layout.coefficients.start)
+        for at, span in enumerate(spans, layout.scales.start):
+            scale_at[span], pull[span], link.origin[span] = at, own[span] * mean[span], 0.0
+            own[span] = np.maximum(own[span] - mean[at] ** -2, 0)
+        coupling = np.ascontiguousarray(np.tril(factor, -1) * diagonal[:, None])
+        return scale_at, mean, link.origin, 1 / link.slope, pull, own, coupling, lower, upper, link.width
+
+    def chain(self) -> tuple[Workspace, Steps]:
+        """Fresh work arrays, with the calls that fill them from their `z`."""
+        problem, size = self._turned, self._turned.size
+        work = Workspace(size, self.likelihood.personal)
+        arrays = work.z, work.d_z, work.x, work.d_x, work.total, *np.zeros((2, size)), np.zeros(4 * size)
+        table = transport.Map(size, *self._map, *arrays)
+        steps = self.likelihood.steps(work)
+        others = [*choice_calls(problem, work), *self._prior.calls(work.x, work.d_x, work.total)]
+        return work, Steps(
+            [Call(transport.forward, table), *steps.effects],
+            [*steps.density, *others, Call(transport.backward, table)],
+        )
+
+    def shared(self, values: Floats, rng: np.random.Generator) -> Floats:
+        """Draws of the problem's own parameters. Directions that nothing bears on come from their prior."""
+        layout, x = self._turned.layout, values[:, : self._turned.size]
+        if not self._bases:
+            return x
+        first = layout.coefficients.start
+        x = _turn(x, [basis.T for basis in self._bases], first)
+        spans = consecutive(self.problem.groups, first)
+        for sd, span, basis in zip(x[:, layout.scales].T, spans, self._bases, strict=True):
+            if basis.shape[1] < len(basis):
+                noise = rng.standard_normal((len(x), len(basis)))
+                x[:, span] += sd[:, None] * (noise - noise @ basis @ basis.T)
+        return x

@@ -1,0 +1,231 @@
+"""The prior of a design. It is stated here once, as blocks from which the sampler and the PyMC model both build."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hrqlbayes._types import Floats
+from hrqlbayes.errors import ModelError
+from hrqlbayes.inference.prior import Density, Prior
+from hrqlbayes.models.borrowing import borrowed_normal
+from hrqlbayes.models.design import Design
+from hrqlbayes.models.distributions import density, read_prior, support
+from hrqlbayes.models.specification import choose
+from hrqlbayes.models.valuation_design import ValuationDesign
+
+_VAGUE = {"alpha": 0.001, "beta": 0.001}
+
+
+class Block(NamedTuple):
+    """One density on each of the linear combinations `rows` @ x + `shift` of the shared parameters."""
+
+    name: str
+    rows: Floats
+    density: Density
+    shift: Floats | float = 0.0
+    concentration: float | None = None
+    """If set, the density is that of the combinations' total, and their shares are Dirichlet."""
+    extra: bool = False
+    """It multiplies other blocks, which alone give every parameter a distribution."""
+
+
+class _Builder:
+    def __init__(self, design: Design) -> None:
+        self.design, self.layout, self.family = design, design.problem.layout, design.family
+        self.x = np.eye(design.problem.size)
+        self.beta = design.to_beta @ self.x[self.layout.coefficients]
+        #: A large effect on the scale of the predictor.
+        self.scale = self.family.range / 2 if self.family.link == "identity" else 2.0
+        written = design.spec.priors
+        self.given: dict[str, Any] = dict(written) if isinstance(written, Mapping) else {"default": written}
+        self.preset, self.borrowed = self.given.pop("default", None), self.given.pop("borrowed", None)
+        choose("priors", self.preset, None, "vague", "gelman")
+        if unknown := [name for name in self.given if name not in design.names]:
+            raise ModelError(
+                f"priors names {unknown[0]!r}, which is no term of this model: {', '.join(design.names)}."
+            )
+        self.blocks: list[Block] = []
+
+    def named(
+        self, name: str, row: Floats, limits: tuple[float, float] = (-np.inf, np.inf), logged: bool = False
+    ) -> bool:
+        """Add the user's prior for this term, if there is one."""
+        if name not in self.given:
+            return False
+        own = read_prior(name, self.given[name])._replace(logged=logged)
+        low, high = support(own)
+        if low < limits[0] or high > limits[1]:
+            raise ModelError(
+                f"{name} lies between {limits[0]:g} and {limits[1]:g}, but its {own.distribution} prior does not. "
+                "Choose one that does, such as HalfNormal, TruncatedNormal or Uniform."
+            )
+        if own.power != 1 and limits[0] != 0:
+            raise ModelError(f"The prior for {name!r} cannot have 'on', which is for positive parameters.")
+        self.blocks.append(Block(name, row[None], own))
+        return True
+
+    def positive(self, name: str, row: Floats, scale: float, logged: bool = False) -> None:
+        """The prior of an SD."""
+        if not self.named(name, row, (0, np.inf), logged):
+            default = {
+                "vague": density("InverseGamma", logged=logged, power=2, **_VAGUE),
+                "gelman": density("HalfFlat", logged=logged),
+            }.get(self.preset, density("HalfNormal", logged=logged, sigma=scale))
+            self.blocks.append(Block(name, row[None], default))
+
+    def spread(self, name: str, rows: Floats, gram: Floats, sd: float) -> None:
+        """Independent normals on the orthonormalised columns: the same prior whatever their units or coding."""
+        if not len(rows):
+            return
+        if self.preset:
+            self.blocks.append(Block(name, rows, density("Normal", mu=0.0, sigma=1000.0)))
+        else:
+            self.blocks.append(
+                Block(name, np.linalg.cholesky(gram).T @ rows, density("Normal", mu=0.0, sigma=sd))
+            )
+
+    def dispersion(self) -> None:
+        part, name = self.design.problem.dispersion, self.family.dispersion_name
+        rows, mean = self.x[self.layout.dispersion], part.mean()
+        names = self.design.names[len(self.design.terms) :]
+        free = [k for k in range(1, part.width) if not self.named(names[k], rows[k])]
+        centred = part.matrix[:, free] - mean[free]
+        self.spread(
+            "dispersion_effects", rows[free], (centred.T * part.counts()) @ centred / len(part.index), 1.0
+        )
+        if self.named(name, rows[0], (0, np.inf), logged=True):
+            return
+        level, label = (rows[0], name) if self.preset or part.width == 1 else (mean @ rows, f"average_{name}")
+        if name == "sigma":
+            self.positive(label, level, self.scale, logged=True)
+        elif self.preset == "vague":
+            self.blocks.append(Block(label, level[None], density("InverseGamma", logged=True, **_VAGUE)))
+        elif self.preset == "gelman":
+            self.blocks.append(
+                Block(label, level[None], density("Uniform", logged=True, power=0.5, lower=0.0, upper=50.0))
+            )
+        else:
+            self.blocks.append(Block(f"log_{label}", level[None], density("Normal", mu=2.5, sigma=2.0)))
+
+    def others(self) -> None:
+        design, x, layout = self.design, self.x, self.layout
+        for name, row in zip(self.family.cut_names, x[layout.cuts], strict=True):
+            if not self.named(name, row):
+                centre = -3.0 if name == "cut_lower" else 3.0
+                self.blocks.append(Block(name, row[None], density("Normal", mu=centre, sigma=3.0)))
+        for row in x[layout.log_theta]:
+            if not self.named("theta", row, (0, np.inf), logged=True):
+                self.blocks.append(
+                    Block("log_theta", row[None], density("Normal", mu=np.log(5 / self.scale), sigma=1.5))
+                )
+        for name, row in zip(design.person_names, x[layout.person], strict=True):
+            if name != "correlation":
+                span = np.ptp(design.time) if name == "sd_slope" and design.time is not None else 1.0
+                self.positive(name, row, self.scale / span)
+            elif not self.named(name, row, (-1, 1)):  # LKJ(2)
+                self.blocks.append(
+                    Block("correlation_unit", row[None] / 2, density("Beta", alpha=2.0, beta=2.0), 0.5)
+                )
+        shares = {"cluster": 0.5, "state": 0.15, "steps": 0.15}
+        if isinstance(design, ValuationDesign):
+            shares |= {component.name: component.scale for component in design.states.components}
+        for name, row in zip(design.groups, x[layout.scales], strict=True):
+            self.positive(f"sd_{name}", row, self.scale * shares[name])
+
+    def ordered_steps(self, design: ValuationDesign, rows: Floats) -> None:
+        """The prior of a monotone model: it is on the total fall, so more steps do not make a larger one."""
+        if not design.spec.anchored:
+            top = density("Normal", mu=1.5, sigma=2.0)
+            if self.family.link == "identity":
+                top = density(
+                    "TruncatedNormal", mu=design.full_health, sigma=self.scale / 2, upper=design.full_health
+                )
+            self.blocks.append(Block("Intercept", rows[:1], top))
+            rows = rows[1:]
+        concentration = 2.0 if design.spec.state_effect == "smooth" else 1.0
+        self.blocks.append(
+            Block("fall", rows, density("HalfNormal", sigma=3 * self.scale), 0.0, concentration)
+        )
+
+    def coefficients(self) -> None:
+        design, problem = self.design, self.design.problem
+        first = sum(problem.groups)
+        rows, leading = self.x[self.layout.coefficients][first:], design.leading_map.shape[1] - first
+        free = np.ones(len(rows), dtype=bool)
+        if isinstance(design, ValuationDesign) and design.spec.monotone:
+            self.ordered_steps(design, rows[:leading])
+            free[:leading] = False
+
+        def claim(block: Block, terms: Floats) -> Block:
+            """A prior replaces the default where its terms are plain coefficients; else it multiplies it."""
+            places = [np.flatnonzero((rows == term).all(axis=1) & free) for term in terms]
+            if not all(map(len, places)):
+                return block._replace(extra=True)
+            free[np.concatenate(places)] = False
+            return block
+
+        if self.borrowed is not None:
+            terms, whitened, shift = borrowed_normal(self.borrowed, design)
+            block = Block("borrowed", whitened @ self.beta, density("Normal", mu=0.0, sigma=1.0), shift)
+            self.blocks.append(claim(block, self.beta[:terms]))
+        for name, row in zip(design.terms, self.beta, strict=True):
+            if self.named(name, row):
+                self.blocks[-1] = claim(self.blocks[-1], row[None])
+
+        n, gram = len(problem.y), problem.gram[first:, first:] / len(problem.y)
+        if "Intercept" in design.terms:
+            mean = problem.project(np.ones(n))[first:] / n
+            gram = gram - np.outer(mean, mean)
+            if free[0] and not self.preset:
+                middle = sum(self.family.bounds) / 2 if self.family.link == "identity" else 0.0
+                level = density("Normal", mu=middle, sigma=1.5 * self.scale)
+                self.blocks.append(Block("average", (mean @ rows)[None], level))
+                free[0] = False
+        self.spread("effects", rows[free], gram[np.ix_(free, free)], self.scale)
+
+
+def prior_blocks(design: Design) -> list[Block]:
+    builder = _Builder(design)
+    builder.dispersion()
+    builder.others()
+    builder.coefficients()
+    return builder.blocks
+
+
+def _limits(block: Block) -> tuple[float, float]:
+    """The support of a block's combinations."""
+    own = block.density
+    with np.errstate(divide="ignore"):
+        ends = np.sort(np.array(support(own), dtype=np.float64) ** (1 / own.power))
+        low, high = (np.log(ends) if own.logged else ends) - np.mean(block.shift)
+    return low, high
+
+
+def sampler_prior(blocks: list[Block]) -> Prior:
+    size = blocks[0].rows.shape[1]
+    lower, upper = np.full(size, -np.inf), np.full(size, np.inf)
+    factors: list[tuple[Density, Floats, float]] = []
+    for block in blocks:
+        if np.isfinite(limits := _limits(block)).any():
+            for row in block.rows:
+                at, *more = np.flatnonzero(row)
+                low, high = np.sort(np.array(limits) / row[at])
+                lower[at], upper[at] = max(lower[at], low), min(upper[at], high)
+                if more or lower[at] >= upper[at]:
+                    raise ModelError(
+                        f"The bounded prior for {block.name!r} cannot be combined with ordered or smoothed "
+                        "levels. Give it an unbounded one, such as a Normal."
+                    )
+        if (alpha := block.concentration) is None:
+            shifts = np.broadcast_to(block.shift, len(block.rows))
+            factors += [(block.density, row, shift) for row, shift in zip(block.rows, shifts, strict=True)]
+        else:  # Independent gammas have Dirichlet shares; the gamma of their total is then swapped for the density.
+            total, of_total = (
+                block.rows.sum(axis=0),
+                density("Gamma", alpha=alpha * len(block.rows), beta=1.0),
+            )
+            factors += [(density("Gamma", alpha=alpha, beta=1.0), row, 0.0) for row in block.rows]
+            factors += [(of_total._replace(weight=-1.0), total, 0.0), (block.density, total, 0.0)]
+    densities, rows, shift = zip(*factors, strict=True)
+    return Prior(densities, np.array(rows), np.array(shift, dtype=np.float64), lower, upper)

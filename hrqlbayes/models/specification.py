@@ -1,0 +1,88 @@
+"""What a user asked of a model, checked and fit for JSON."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from numbers import Real
+from typing import Any, Literal, Self
+
+from hrqlbayes.errors import ModelError
+
+_VALUATION_OPTIONS = ("state_terms", "merge_levels", "monotone", "state_effect", "anchored", "hybrid")
+
+
+def choose(name: str, value: Any, *allowed: Any) -> None:
+    """Refuse a value that is not one of those allowed."""
+    if not any(value is option or (isinstance(value, str) and value == option) for option in allowed):
+        *others, last = map(repr, allowed)
+        raise ModelError(f"{name}={value!r} has no meaning. Choose {', '.join(others)} or {last}.")
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+@dataclass(frozen=True)
+class Specification:
+    """The arguments of `linear_regression`, `beta_regression` or `beta_gee`, which describe them."""
+
+    family: Literal["linear", "beta", "gee"]
+    covariates: str | None = None
+    random_effects: bool | str = True
+    dispersion: str | None = None
+    priors: str | Mapping[str, Any] | None = None
+    boundary: str | float | None = None
+    censored_below: float | None = None
+    state_terms: Sequence[str] = ()
+    merge_levels: Any = None
+    monotone: bool = False
+    state_effect: str | None = None
+    anchored: bool = False
+    hybrid: bool = False
+
+    def __post_init__(self) -> None:
+        choose("family", self.family, "linear", "beta", "gee")
+        choose("random_effects", self.random_effects, True, False, "slope")
+        choose("state_effect", self.state_effect, None, "independent", "smooth")
+        for flag in ("monotone", "anchored", "hybrid"):
+            choose(flag, getattr(self, flag), True, False)
+        unshifted = "ordered" if self.family == "beta" else None
+        shifts = is_number(self.boundary) and 0 < float(self.boundary or 0) < 0.5
+        if not shifts and self.boundary not in (unshifted, "compress"):
+            raise ModelError(
+                f"boundary={self.boundary!r} has no meaning here. Choose {unshifted!r}, 'compress', or the "
+                "share of the range, between 0 and 0.5, by which to move scores off a bound (such as 0.005)."
+            )
+        if self.censored_below is not None and not is_number(self.censored_below):
+            raise ModelError(f"censored_below={self.censored_below!r} must be a number, such as -1.")
+        terms = (self.state_terms,) if isinstance(self.state_terms, str) else tuple(self.state_terms or ())
+        object.__setattr__(self, "state_terms", terms)
+        # A copy through JSON cuts the tie to the caller's objects, and shows now that the fit can be saved.
+        for name in ("priors", "merge_levels", "boundary", "censored_below"):
+            try:
+                text = json.dumps(getattr(self, name), allow_nan=False, default=lambda value: value.tolist())
+            except (AttributeError, TypeError, ValueError):
+                raise ModelError(
+                    f"{name} may hold only text, finite numbers, lists and dicts, so that it can be stored. "
+                    "A prior is written as {'PF2': {'dist': 'Normal', 'mu': 0, 'sigma': 0.1}}."
+                ) from None
+            object.__setattr__(self, name, json.loads(text))
+
+    def __hash__(self) -> int:
+        return hash(json.dumps(self.to_dict(), sort_keys=True))
+
+    @property
+    def valuation_options(self) -> list[str]:
+        """The options in use that only a valuation study can have."""
+        return [name for name in _VALUATION_OPTIONS if getattr(self, name)]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"state_terms": list(self.state_terms)}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        if unknown := sorted(set(stored) - set(known)):
+            raise ModelError(f"There is no model option {unknown[0]!r}. Choose from {', '.join(known)}.")
+        return cls(**stored)

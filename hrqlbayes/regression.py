@@ -1,0 +1,191 @@
+"""The model factories. Building a model checks it; it never samples or compiles."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hrqlbayes.data.study import Study
+from hrqlbayes.display import Shown
+from hrqlbayes.errors import ModelError
+from hrqlbayes.inference.mcmc import DRAWS
+from hrqlbayes.models import description
+from hrqlbayes.models.borrowing import lend
+from hrqlbayes.models.build import build_design
+from hrqlbayes.models.formula import as_formula
+from hrqlbayes.models.graph import pymc_model
+from hrqlbayes.models.priors import prior_blocks, sampler_prior
+from hrqlbayes.models.specification import Specification
+from hrqlbayes.results.fit import Fit
+from hrqlbayes.results.mcmc_fit import MCMCFit
+
+type Formula = str | Sequence[str] | None
+type Priors = str | Mapping[str, Any] | None
+
+
+class Model(Shown):
+    """A regression on a study, from `linear_regression` or `beta_regression`."""
+
+    def __init__(self, data: Study, spec: Specification) -> None:
+        self.data, self.spec = data, spec
+        self.design = build_design(data, spec)
+        if spec.priors is not None:
+            sampler_prior(prior_blocks(self.design))
+
+    def sample(
+        self,
+        *,
+        draws: int = DRAWS,
+        tune: int | None = None,
+        chains: int = 4,
+        seed: int | None = None,
+        progress: bool = True,
+        cores: int | None = None,
+    ) -> MCMCFit:
+        """Draw from the posterior with NUTS, and check convergence.
+
+        Where the checks fail, the sampler makes up to two further attempts with more tuning, shorter steps
+        and longer, thinned chains. A fit that still fails warns, and says so wherever it is shown.
+
+        Parameters
+        ----------
+        draws
+            Draws kept from each chain.
+        tune
+            Warm-up steps of each chain. By default 100, and more in a further attempt.
+        chains
+            The number of chains.
+        seed
+            By default one is drawn, and stored as `fit.seed`. The draws do not depend on `cores`.
+        progress
+            Show a progress bar in a terminal or notebook, if sampling lasts.
+        cores
+            How many chains run at once. By default as many as there are cores.
+        """
+        return MCMCFit.sample(
+            self.design, draws=draws, tune=tune, chains=chains, seed=seed, cores=cores, progress=progress
+        )
+
+    def to_pymc(self) -> Any:
+        """The same model and priors as a plain `pm.Model`, for `pm.sample`, prior checks and extension.
+
+        The coefficients are `beta`, along the dimension `term`; the other rows of `summary()` are scalar
+        variables of the same names; the scores are `y`.
+        """
+        return pymc_model(self.design, prior_blocks(self.design))
+
+    def _parts(self) -> Sequence[str]:
+        terms = f"Terms: {', '.join(self.design.names)}"
+        return [f"{description.title(self.design)} (not fitted)", *description.sentences(self.design), terms]
+
+
+def linear_regression(
+    data: Study,
+    *,
+    covariates: Formula = None,
+    random_effects: bool | str = True,
+    dispersion: Formula = None,
+    priors: Priors = None,
+    state_terms: Sequence[str] = (),
+    merge_levels: Any = None,
+    monotone: bool = False,
+    state_effect: str | None = None,
+    censored_below: float | None = None,
+    boundary: str | float | None = None,
+    anchored: bool = False,
+    hybrid: bool = False,
+) -> Model:
+    """A linear regression, on the scores' own scale.
+
+    Parameters
+    ----------
+    data, covariates, random_effects, dispersion, priors, state_terms, merge_levels, monotone, state_effect
+        As for `beta_regression`; `dispersion` models log σ.
+    censored_below
+        A score at or below this limit says only that it is no higher, as -1 does in a time trade-off.
+    boundary
+        Shift the scores as `beta_regression` would, to compare the two on the same scores.
+    anchored
+        Valuations: fix the intercept at 1, the value of full health.
+    hybrid
+        Valuations: let the paired choices share the decrements, through P(A) = logistic(θ (v(A) - v(B))).
+    """
+    formulas = as_formula(covariates), random_effects, as_formula(dispersion), priors
+    states = state_terms, merge_levels, monotone, state_effect
+    return Model(
+        data, Specification("linear", *formulas, boundary, censored_below, *states, anchored, hybrid)
+    )
+
+
+def beta_regression(
+    data: Study,
+    *,
+    covariates: Formula = None,
+    random_effects: bool | str = True,
+    dispersion: Formula = None,
+    priors: Priors = None,
+    state_terms: Sequence[str] = (),
+    merge_levels: Any = None,
+    monotone: bool = False,
+    state_effect: str | None = None,
+    boundary: str | float = "ordered",
+) -> Model:
+    """A beta regression with a logit link, between the declared bounds.
+
+    Parameters
+    ----------
+    data
+        From `read_valuations` or `read_scores`.
+    covariates
+        The right side of a formula, or a list of columns. For scores the default is visit, or visit by arm.
+    random_effects
+        An intercept for each person (True), none (False), or for scores a correlated intercept and slope on
+        time ("slope").
+    dispersion
+        A formula for log φ, or for valuations "severity": the state's sum of levels, from 0 to 1.
+    priors
+        None for weakly informative ones, "vague", "gelman", `borrow(fit)`, or a mapping from term to a prior
+        such as `{"dist": "Normal", "mu": 0, "sigma": 0.1}`.
+    state_terms
+        Valuations: named terms of the instrument, such as "N3" or "MOST".
+    merge_levels
+        Valuations: neighbouring levels that share a term, such as `{"PF": [2, 3]}`.
+    monotone
+        Valuations: in every draw, no level is better than the one before and no state exceeds 1.
+    state_effect
+        Valuations: let states depart from the additive model, each on its own ("independent") or also along
+        with its neighbours ("smooth").
+    boundary
+        For scores on a bound: the ordered beta ("ordered"), a share of the range by which to move them
+        inward (such as 0.005), or "compress" for (y (N - 1) + 0.5) / N.
+    """
+    formulas = as_formula(covariates), random_effects, as_formula(dispersion), priors
+    states = state_terms, merge_levels, monotone, state_effect
+    return Model(data, Specification("beta", *formulas, boundary, None, *states))
+
+
+def borrow(fit: Fit, *, discount: float = 1.0, between_sd: float | None = None) -> dict[str, Any]:
+    """An earlier value set as the prior for another country's, to pass as `priors=`.
+
+    The intercept and state terms get a normal prior with the earlier fit's means, and the covariance
+    (earlier covariance) / `discount` + `between_sd`² I.
+
+    Parameters
+    ----------
+    fit
+        A valuation study of the same instrument, with the same link and state terms.
+    discount
+        The share of the earlier evidence to keep: 0.5 counts that study as half its size.
+    between_sd
+        How far each coefficient differs between countries. By default 0.05 for a linear model, and 0.25 on
+        the logit scale of a beta model.
+    """
+    if not isinstance(fit, Fit):
+        raise ModelError(
+            f"borrow takes a fit, from sample(), maximize() or hb.load, not a {type(fit).__name__}."
+        )
+    if not fit.diagnostics().converged:
+        raise ModelError(
+            f"Cannot borrow from a fit that did not converge. {' '.join(fit.diagnostics().problems)}"
+        )
+    beta = fit.parameters.beta.T
+    deviations = fit.uncertainty.deviations(beta)
+    return lend(fit.design, fit.uncertainty.estimate(beta), deviations @ deviations.T, discount, between_sd)

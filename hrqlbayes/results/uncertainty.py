@@ -1,0 +1,112 @@
+"""From sets of parameter values to estimates and intervals.
+
+Every answer (a mean, a contrast, a QALY) is one function of `Parameters`, which gives an array of shape
+(answers, sets). The sets are posterior draws, or the points that the delta method needs.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from hrqlbayes._types import Floats
+from hrqlbayes.evaluation.quantiles import summarise
+from hrqlbayes.models.parameters import Parameters
+
+COLUMNS = ["estimate", "sd", "lower", "upper"]
+_STEP = 1e-3  # In standard errors.
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty(ABC):
+    parameters: Parameters
+
+    @abstractmethod
+    def estimate(self, values: Floats) -> Floats:
+        """The estimate of each answer. The last axis of `values` runs over the sets."""
+
+    @abstractmethod
+    def deviations(self, values: Floats) -> Floats:
+        """A matrix D whose D D' is the covariance of the answers."""
+
+    @abstractmethod
+    def summarise(self, values: Floats, within: tuple[float, float] | None = None) -> Floats:
+        """The four `COLUMNS` of each answer. A delta-method interval keeps `within` these limits."""
+
+    @abstractmethod
+    def draws(self, values: Floats, n: int, rng: np.random.Generator) -> Floats:
+        """Joint draws, shape (answers, n). Generators in the same state pick the same draws."""
+
+    def table(self, values: Floats, index: Any, within: tuple[float, float] | None = None) -> pd.DataFrame:
+        return pd.DataFrame(self.summarise(values, within), index=index, columns=COLUMNS)
+
+
+class Posterior(Uncertainty):
+    def estimate(self, values: Floats) -> Floats:
+        return values.mean(axis=-1, dtype=np.float64)
+
+    def deviations(self, values: Floats) -> Floats:
+        return (values - self.estimate(values)[..., None]) / np.sqrt(values.shape[-1] - 1)
+
+    def summarise(self, values: Floats, within: tuple[float, float] | None = None) -> Floats:
+        return summarise(values.T)
+
+    def draws(self, values: Floats, n: int, rng: np.random.Generator) -> Floats:
+        return values[..., rng.choice(values.shape[-1], n, replace=n > values.shape[-1])]
+
+
+@dataclass(frozen=True, eq=False)
+class DeltaMethod(Uncertainty):
+    """The sets are the estimate, then a small step up each principal direction, then the same steps down."""
+
+    df: float = np.inf
+    """The degrees of freedom of the t distribution behind the intervals."""
+
+    @classmethod
+    def around(
+        cls, x: Floats, covariance: Floats, name: Callable[[Floats], Parameters], df: float = np.inf
+    ) -> Self:
+        sd = np.sqrt(np.maximum(np.diag(covariance), 0))
+        unit = np.where(sd > 0, sd, 1.0)
+        values, vectors = np.linalg.eigh(covariance / np.outer(unit, unit))
+        steps = _STEP * (vectors * np.sqrt(np.maximum(values, 0))).T * sd
+        return cls(name(np.vstack([x, x + steps, x - steps])), df)
+
+    @property
+    def critical_value(self) -> float:
+        if np.isinf(self.df):
+            return NormalDist().inv_cdf(0.975)
+        from scipy.special import stdtrit
+
+        return float(stdtrit(self.df, 0.975))
+
+    def estimate(self, values: Floats) -> Floats:
+        return values[..., 0]
+
+    def deviations(self, values: Floats) -> Floats:
+        up, down = np.split(values[..., 1:], 2, axis=-1)
+        return (up - down) / (2 * _STEP)
+
+    def summarise(self, values: Floats, within: tuple[float, float] | None = None) -> Floats:
+        estimate, sd = self.estimate(values), np.linalg.norm(self.deviations(values), axis=-1)
+        reach = self.critical_value * sd[:, None] * [-1, 1]
+        limits = estimate[:, None] + reach
+        if within is not None:  # Symmetric on the logit scale, or on the log scale without an upper limit.
+            low, high = within
+            above, width = estimate[:, None] - low, high - low
+            with np.errstate(all="ignore"):
+                share = above / width
+                factor = np.exp(np.clip(reach / (above * (1 - share)), -700, 700))
+                limits = np.where(reach != 0, low + above * factor / (1 - share + share * factor), limits)
+        return np.column_stack([estimate, sd, limits])
+
+    def draws(self, values: Floats, n: int, rng: np.random.Generator) -> Floats:
+        deviations = self.deviations(values)
+        z = rng.standard_normal((deviations.shape[-1], n))
+        if np.isfinite(self.df):
+            z *= np.sqrt(self.df / rng.chisquare(self.df, n))
+        return self.estimate(values)[..., None] + deviations @ z
