@@ -88,7 +88,7 @@ def solve_gee(
         # (y − μ) / √(μ(1 − μ)), in a form that keeps its digits near both bounds.
         residuals = y * np.exp(-eta / 2) - (1 - y) * np.exp(eta / 2)
         scale = float(residuals @ residuals) / len(y)
-        if correlated and scale < 1e-20:
+        if correlated and scale < 1e-14:
             raise NotEstimableError("The model fits every score exactly, so there is no spread to estimate.")
         rows: Floats = np.column_stack([basis * root[:, None], residuals])
         if correlated:
@@ -102,7 +102,7 @@ def solve_gee(
         theta = theta + step * 3 / max(change, 3)
         converged = correlated and change < _TOLERANCE
         # Residuals from a rough start would give a correlation that need not be valid.
-        correlated = correlated or change < 0.01
+        correlated = correlated or change < 1e-4
 
     half = np.linalg.inv(np.linalg.cholesky(information)).T
     factor = to_coefficients @ half
