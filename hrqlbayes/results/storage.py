@@ -1,0 +1,111 @@
+"""Saving a fit with its study, and loading it again."""
+
+from __future__ import annotations
+
+import importlib
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from hrqlbayes.data.study import Study
+from hrqlbayes.errors import StorageError
+from hrqlbayes.models.build import build_design
+from hrqlbayes.models.specification import Specification
+from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.netcdf import PathLike, blaming, read_tree, write_tree
+
+if TYPE_CHECKING:
+    from xarray import Dataset
+
+# A name from a file is only ever looked up here.
+_FITS = {"MCMC": ("mcmc_fit", "MCMCFit"), "ML": ("ml_fit", "MLFit"), "GEE": ("gee_fit", "GEEFit")}
+
+
+def _as_group(table: pd.DataFrame) -> Dataset:
+    """Columns go by number and text as codes, since NetCDF has no missing text and no "/" in a name."""
+    import xarray as xr
+
+    variables = {}
+    for number, (name, cells) in enumerate(table.items()):
+        values, attrs = cells.to_numpy(), {"column": json.dumps(name)}
+        if cells.dtype.kind not in "if":
+            values, levels = pd.factorize(cells)
+            attrs["levels"] = json.dumps(levels.tolist())
+        variables[f"column_{number}"] = ("record", values, attrs)
+    return xr.Dataset(variables)
+
+
+def _as_table(group: Dataset) -> pd.DataFrame:
+    columns = {}
+    for number in range(len(group.data_vars)):
+        variable = group[f"column_{number}"]
+        cells: Any = variable.to_numpy()
+        if "levels" in variable.attrs:
+            cells = pd.array(json.loads(variable.attrs["levels"]), dtype="str").take(cells, allow_fill=True)
+        columns[json.loads(variable.attrs["column"])] = cells
+    return pd.DataFrame(columns)
+
+
+def save(fit: Fitted, path: PathLike) -> None:
+    """Write the fit as a NetCDF file, which `hb.load`, ArviZ and xarray open.
+
+    The file holds the study too: every column that was read, and the people who were excluded. To share a
+    value set without anyone's answers, use ``fit.value_set().save``.
+
+    Parameters
+    ----------
+    path
+        By custom it ends in ".nc". An existing file is replaced only once the new one is whole.
+    """
+    study, tables = fit.data.to_parts()
+    meta = {
+        "method": fit.method,
+        "specification": fit.spec.to_dict(),
+        "seed": getattr(fit, "seed", None),
+        "terms": list(fit.design.names),
+        "data_hash": fit.data.fingerprint,
+        "study": study,
+    }
+    # A fresh tree, since the user may have changed the one that `fit.idata` keeps.
+    estimates = type(fit).idata.func(fit)
+    groups = {name: node.to_dataset() for name, node in estimates.children.items()}
+    write_tree(path, "fit", meta, groups | {f"study_{name}": _as_group(t) for name, t in tables.items()})
+
+
+def _restore_fit(meta: Mapping[str, Any], groups: Mapping[str, Dataset]) -> Any:
+    own = {name: group for name, group in groups.items() if not name.startswith("study_")}
+    tables = {name.removeprefix("study_"): _as_table(groups[name]) for name in groups if name not in own}
+    study = Study.from_parts(meta["study"], tables)
+    if study.fingerprint != meta["data_hash"]:
+        raise ValueError("its data are not those that were fitted. Fit the model again.")
+    design = build_design(study, Specification.from_dict(meta["specification"]))
+    if list(design.names) != meta["terms"]:
+        raise ValueError(
+            f"it was fitted with the terms {', '.join(meta['terms'])}, but its specification now gives "
+            f"{', '.join(design.names)}. Fit the model again."
+        )
+    module, name = _FITS[meta["method"]]
+    return getattr(importlib.import_module(f"hrqlbayes.results.{module}"), name).restore(design, own)
+
+
+def load(path: PathLike) -> Any:
+    """Open a file from ``fit.save`` or ``value_set.save``. No code in the file is ever run.
+
+    Returns
+    -------
+    The `Fit`, which answers all that it did before, or the `ValueSet`.
+
+    Raises
+    ------
+    StorageError
+        If the file is missing, truncated, damaged, from another program or from a newer release.
+    """
+    from hrqlbayes.results import value_set
+
+    kind, meta, groups = read_tree(path)
+    if kind not in ("fit", "value_set"):
+        raise StorageError(f"{path} holds a {kind!r}, which this release does not know. Upgrade hrqlbayes.")
+    with blaming(path, "cannot be loaded."):
+        return _restore_fit(meta, groups) if kind == "fit" else value_set.ValueSet.restore(meta, groups)
