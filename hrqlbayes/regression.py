@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from hrqlbayes.data.study import Study
 from hrqlbayes.display import Shown
 from hrqlbayes.errors import ModelError
@@ -14,8 +16,11 @@ from hrqlbayes.models.formula import as_formula
 from hrqlbayes.models.graph import pymc_model
 from hrqlbayes.models.priors import prior_blocks, sampler_prior
 from hrqlbayes.models.specification import Specification
+from hrqlbayes.results.boundary_sensitivity import SHIFTS, boundary_sensitivity
 from hrqlbayes.results.fit import Fit
+from hrqlbayes.results.gee_fit import GEEFit
 from hrqlbayes.results.mcmc_fit import MCMCFit
+from hrqlbayes.results.ml_fit import MLFit
 
 type Formula = str | Sequence[str] | None
 type Priors = str | Mapping[str, Any] | None
@@ -63,6 +68,41 @@ class Model(Shown):
         return MCMCFit.sample(
             self.design, draws=draws, tune=tune, chains=chains, seed=seed, cores=cores, progress=progress
         )
+
+    def maximize(self, *, nodes: int | None = None) -> MLFit:
+        """Fit by maximum likelihood, with the person effects integrated out by adaptive quadrature.
+
+        A model with `monotone`, `state_effect`, `priors` or clusters needs `sample` instead. A search that
+        fails warns, and says so wherever the fit is shown.
+
+        Parameters
+        ----------
+        nodes
+            Gauss-Hermite nodes for each random effect; 1 is the Laplace approximation. By default the number
+            is raised until more nodes change nothing. An uncensored linear model is exact without them.
+        """
+        return MLFit.maximize(self.design, nodes)
+
+    def boundary_sensitivity(
+        self, *, shifts: Sequence[float] = SHIFTS, seed: int | None = None
+    ) -> pd.DataFrame:
+        """Refit with each way of handling the scores on a bound, and set the results side by side.
+
+        The fits are by maximum likelihood or, where `maximize` does not apply, by MCMC.
+
+        Parameters
+        ----------
+        shifts
+            The shares of the range by which to move scores off a bound. The model's own is added.
+        seed
+            For MCMC.
+
+        Returns
+        -------
+        A row for each term and, for maximum likelihood, `logLik`. `table["estimate"]` and `table["sd"]` each
+        have the columns "ordered" (for a linear model "none"), one for each shift, and "compress".
+        """
+        return boundary_sensitivity(self.design, shifts, seed)
 
     def to_pymc(self) -> Any:
         """The same model and priors as a plain `pm.Model`, for `pm.sample`, prior checks and extension.
@@ -160,6 +200,38 @@ def beta_regression(
     formulas = as_formula(covariates), random_effects, as_formula(dispersion), priors
     states = state_terms, merge_levels, monotone, state_effect
     return Model(data, Specification("beta", *formulas, boundary, None, *states))
+
+
+def beta_gee(
+    data: Study,
+    *,
+    covariates: Formula = None,
+    correlation: str = "exchangeable",
+    boundary: str | float | None = None,
+    correction: str | None = "auto",
+) -> GEEFit:
+    """Fit the marginal beta model by generalised estimating equations: logit link, variance scale · μ(1 − μ).
+
+    The coefficients are population-averaged. There is no likelihood, and so no AIC. The estimates are biased
+    if drop-out depends on earlier scores; the fit tests for that, and says so.
+
+    Parameters
+    ----------
+    data
+        From `read_scores`. With `cluster` declared, the sandwich standard errors are over clusters.
+    covariates
+        The right side of a formula, or a list of columns. The default is visit, or visit by arm.
+    correlation
+        The working correlation of a person's scores: "exchangeable", "independence", "ar1" (with lags
+        counted in visits) or "unstructured".
+    boundary
+        Scores on a bound need no shift. Give one, as for `beta_regression`, to compare on the same scores.
+    correction
+        None for the plain sandwich, or a small-sample correction with t intervals: "kauermann-carroll" or
+        the more cautious "mancl-derouen". "auto" is the first of these with clusters, and none without.
+    """
+    spec = Specification("gee", as_formula(covariates), random_effects=False, boundary=boundary)
+    return GEEFit.solve(build_design(data, spec), correlation, correction)
 
 
 def borrow(fit: Fit, *, discount: float = 1.0, between_sd: float | None = None) -> dict[str, Any]:

@@ -1,0 +1,219 @@
+"""A fit by maximum likelihood."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from hrqlbayes._types import Bools, Floats
+from hrqlbayes.display import count
+from hrqlbayes.errors import ModelError
+from hrqlbayes.families.normal import Normal
+from hrqlbayes.inference.maximize import Maximum, maximize
+from hrqlbayes.inference.problem import Part, Problem
+from hrqlbayes.models.design import Design
+from hrqlbayes.models.valuation_design import ValuationDesign
+from hrqlbayes.results.diagnostics import Diagnostics
+from hrqlbayes.results.fitted import Refitter
+from hrqlbayes.results.uncertainty import Uncertainty
+from hrqlbayes.results.wald_fit import WaldFit, delta_method, search_diagnostics, stored
+
+
+def obstacle(design: Design) -> str | None:
+    """Why maximum likelihood cannot fit this design, and what to do; None if it can."""
+    spec = design.spec
+    if spec.monotone:
+        return (
+            "maximize() cannot fit monotone=True: an estimate on the constraint has no standard error. "
+            "Use sample(), or join the levels that are out of order with merge_levels=."
+        )
+    if spec.state_effect:
+        return (
+            f"maximize() cannot fit state_effect={spec.state_effect!r}: quadrature integrates over one "
+            "respondent at a time, and all of them share the states. Use sample(), or leave out state_effect=."
+        )
+    if spec.priors is not None:
+        return "maximize() uses the likelihood alone, so it would ignore priors=. Use sample(), or leave them out."
+    if "cluster" in design.groups:
+        return (
+            "maximize() cannot allow for clusters, and its intervals would be too narrow without them. "
+            "Use sample(), which adds a cluster effect, or beta_gee, which takes its sandwich over clusters."
+        )
+    return None
+
+
+def _on_boundary(design: Design, maximum: Maximum) -> list[str]:
+    """The rows of the summary that lie on their boundary."""
+    return [design.person_names[0] if name == "sd" else name for name in maximum.at_boundary]
+
+
+def _diagnose(design: Design, maximum: Maximum) -> Diagnostics:
+    kind, problems, notes = design.study.person_kind, [], []
+    if not np.isfinite(maximum.covariance).all():
+        problems.append(
+            "The likelihood has no clear maximum, so there are no standard errors. This happens when all the "
+            "scores in a group lie on a bound or are the same. Drop or merge such terms, or use sample()."
+        )
+    elif not maximum.converged:
+        problems.append(
+            f"The search had not settled after {count(maximum.iterations, 'step')} with "
+            f"{count(maximum.nodes, 'quadrature node')}. Simplify the random effects, or use sample()."
+        )
+    edge = maximum.at_boundary
+    if "sd" in edge:
+        notes.append(
+            f"The variance between {kind}s is estimated at zero: they differ no more than chance allows, and "
+            f"sd_{kind} has no standard error. sample() gives it an interval."
+        )
+    if "sd_slope" in edge:
+        notes.append(
+            "The variance of the slopes is estimated at zero, so sd_slope and the correlation have no "
+            "standard error. Use random_effects=True, or sample()."
+        )
+    if edge == ("correlation",):
+        notes.append(
+            "The correlation of intercepts and slopes is estimated at its limit, so it has no standard error: "
+            "the data cannot tell the two apart. Use random_effects=True, or sample()."
+        )
+    figures = {"logLik": maximum.log_likelihood, "iterations": maximum.iterations, "nodes": maximum.nodes}
+    return search_diagnostics(figures, problems, notes)
+
+
+@dataclass(frozen=True)
+class _Fold:
+    design: Design
+    nodes: int | None
+    start: Floats | None
+
+    def __call__(self, rows: Bools, choices: Bools | None, number: int) -> tuple[Uncertainty, bool]:
+        maximum = maximize(self.design.problem.subset(rows, choices), self.nodes, self.start)
+        return delta_method(maximum.x, maximum.covariance, self.design.parameters), maximum.converged
+
+
+class MLFit(WaldFit):
+    """Maximum-likelihood estimates, from `Model.maximize`.
+
+    Attributes
+    ----------
+    log_likelihood
+        On the scores' own scale, with the person effects integrated out.
+    nodes
+        Quadrature nodes for each effect; 1 where the integral is exact.
+    effect_sd
+        The conditional SDs of the predicted person effects, shape (effects, people); None without them.
+    """
+
+    method = "ML"
+
+    def __init__(self, design: Design, maximum: Maximum, asked_nodes: int | None) -> None:
+        uncertainty = delta_method(maximum.x, maximum.covariance, design.parameters)
+        effects = maximum.effects[None] if design.effects else None
+        super().__init__(design, uncertainty, effects, _diagnose(design, maximum))
+        self._maximum, self._asked_nodes = maximum, asked_nodes
+        self.effect_sd = maximum.effect_sd if design.effects else None
+        self.log_likelihood, self.nodes = float(maximum.log_likelihood), int(maximum.nodes)
+
+    @classmethod
+    def maximize(cls, design: Design, nodes: int | None = None) -> Self:
+        if reason := obstacle(design):
+            raise ModelError(reason)
+        return cls(design, maximize(design.problem, nodes), nodes).warn_if_unconverged()
+
+    def summary(self) -> pd.DataFrame:
+        """By term: the estimate, its standard error (`sd`) and a 95% Wald interval.
+
+        The intervals of SDs, φ and θ are symmetric on the log scale, and that of a correlation on Fisher's.
+        """
+        design, index = self.design, pd.Index(self.design.names, name="term")
+        values = design.reported(self.parameters).T
+        table = self.uncertainty.table(values, index)
+        positive = [design.family.dispersion_name, *["theta"] * self.spec.hybrid, *design.person_names[:2]]
+        for names, within in ((positive, (0.0, np.inf)), (design.person_names[2:], (-1.0, 1.0))):
+            rows = index.isin(names)
+            table.iloc[rows] = self.uncertainty.summarise(values[rows], within)
+        table.iloc[index.isin(_on_boundary(design, self._maximum)), 1:] = np.nan
+        return self.annotate(table, *self._diagnostics.notes)
+
+    def likelihood_criteria(self) -> pd.Series:
+        """`logLik`, `AIC`, `BIC` (which counts people) and `pseudo_R2`, on the scores' own scale.
+
+        The pseudo-R² is Cox and Snell's, against the linear model with a random intercept alone on the same
+        scores. It is NaN where the likelihood has point masses: censoring, an ordered bound or choices.
+        """
+        design, size, deviance = self.design, self.design.problem.size, -2 * self.log_likelihood
+        people = set(design.people)
+        if isinstance(design, ValuationDesign) and design.choices is not None:
+            people |= set(design.choices[self.data.person])
+        values = {
+            "logLik": self.log_likelihood,
+            "AIC": deviance + 2 * size,
+            "BIC": deviance + math.log(len(people)) * size,
+            "pseudo_R2": -math.expm1((2 * self._null_log_likelihood + deviance) / len(design.y)),
+        }
+        return pd.Series(values)
+
+    @cached_property
+    def _null_log_likelihood(self) -> float:
+        design = self.design
+        if self.spec.hybrid or design.family.side(design.y).any():
+            return math.nan
+        constant = Part(np.ones((1, 1)), np.zeros(len(design.y), dtype=np.int64))
+        repeated = len(design.people) < len(design.y)
+        family = Normal(self.data.bounds, None)
+        null = maximize(Problem(family, design.y, design.person, (constant,), constant, int(repeated)))
+        return float(null.log_likelihood) if null.converged else math.nan
+
+    def refit(self, design: Design) -> Self:
+        return self.maximize(design, self._asked_nodes)
+
+    def refitter(self) -> Refitter:
+        usable = self._maximum.converged and not self._maximum.at_boundary
+        return _Fold(self.design, self._asked_nodes, self._maximum.x if usable else None)
+
+    def _details(self) -> list[str]:
+        rule = f", by adaptive quadrature with {self.nodes} nodes" if self.nodes > 1 else ""
+        if self.nodes == 1 and self.design.effects and not self._is_gaussian:
+            rule = ", by the Laplace approximation"
+        return [f"Log-likelihood {self.log_likelihood:.2f}{rule}."]
+
+    @property
+    def _is_gaussian(self) -> bool:
+        return self.spec.family == "linear" and not self.design.family.side(self.design.y).any()
+
+    def groups(self) -> dict[str, Any]:
+        maximum, by_person = self._maximum, ("effect", self.data.person_kind)
+        arrays: dict[str, tuple[tuple[str, ...], Floats]] = {
+            "x": (("parameter",), maximum.x),
+            "covariance": (("parameter", "other_parameter"), maximum.covariance),
+        }
+        if self.design.effects:
+            arrays |= {"effects": (by_person, maximum.effects), "effect_sd": (by_person, maximum.effect_sd)}
+        attributes = {
+            "log_likelihood": self.log_likelihood,
+            "nodes": self.nodes,
+            "asked_nodes": int(self._asked_nodes or 0),
+            "iterations": int(maximum.iterations),
+            "converged": int(maximum.converged),
+            "at_boundary": " ".join(maximum.at_boundary) or "none",
+        }
+        return stored(arrays, attributes)
+
+    @classmethod
+    def restore(cls, design: Design, groups: dict[str, Any]) -> Self:
+        group, none = groups["estimates"], np.zeros((0, len(design.people)))
+        attributes = group.attrs
+        maximum = Maximum(
+            x=group["x"].values,
+            covariance=group["covariance"].values,
+            log_likelihood=float(attributes["log_likelihood"]),
+            effects=group["effects"].values if design.effects else none,
+            effect_sd=group["effect_sd"].values if design.effects else none,
+            nodes=int(attributes["nodes"]),
+            iterations=int(attributes["iterations"]),
+            converged=bool(attributes["converged"]),
+            at_boundary=tuple(name for name in attributes["at_boundary"].split() if name != "none"),
+        )
+        return cls(design, maximum, int(attributes["asked_nodes"]) or None)
