@@ -119,7 +119,7 @@ def write_tree(path: PathLike, kind: str, meta: Mapping[str, Any], groups: Mappi
 
 @contextmanager
 def blaming(path: PathLike, fault: str) -> Iterator[None]:
-    """Whatever goes wrong with the content of a file is the file's fault, and there is no list of the ways."""
+    """Turn any failure into a StorageError: a bad file can make the libraries raise anything."""
     try:
         yield
     except (StorageError, MemoryError, ImportError):
@@ -134,7 +134,7 @@ def _check_root(path: PathLike, attrs: Mapping[str, Any]) -> None:
             f"{path} was not saved by hrqlbayes. hb.load opens files from fit.save and value_set.save; "
             "for others use xarray.open_datatree."
         )
-    if (found := int(attrs["hrqlbayes_format"])) > FORMAT:
+    if (found := np.asarray(attrs["hrqlbayes_format"]).item()) > FORMAT:
         raise StorageError(
             f"{path} has format {found}, from a newer release; hrqlbayes {__version__} reads up to format "
             f"{FORMAT}. Upgrade hrqlbayes."
