@@ -133,8 +133,8 @@ class Beta(Family):
         return _logistic(eta)
 
     def mean_curve(self, cuts: Floats, sd: Floats, span: tuple[float, float], points: int) -> Curve:
-        # The trapezoid rule converges geometrically here: this step gives about 1e-9 for any SD.
-        step = 0.9 / max(float(np.max(sd)), 1.0)
+        # The trapezoid rule converges geometrically here: this step gives about 1e-8 for any SD.
+        step = 0.9 / math.hypot(np.max(sd), 0.8)
         reach = int(6.3 / step) if np.any(sd) else 0
         nodes = step * np.arange(-reach, reach + 1)
         weights = np.exp(-0.5 * nodes**2)

@@ -24,8 +24,8 @@ MAX_R_HAT, MAX_PERSON_R_HAT, MIN_ESS = 1.01, 1.05, 400
 
 # Each attempt starts afresh. The later ones tune longer, take shorter steps and keep only every few draws.
 ATTEMPTS = (
-    Settings(DRAWS, tune=100, thin=1, target_accept=0.8, exact_normal=True),
-    Settings(DRAWS, tune=300, thin=2, target_accept=0.95, exact_normal=False),
+    Settings(DRAWS, tune=100, thin=1, target_accept=0.8, exact_normal=True, short=True),
+    Settings(DRAWS, tune=300, thin=2, target_accept=0.95, exact_normal=True),
     Settings(DRAWS, tune=1000, thin=4, target_accept=0.99, exact_normal=False),
 )
 
@@ -117,7 +117,8 @@ def check(monitored: Floats, effects: Floats | None, divergences: int) -> Checks
     """Check draws of shape (chains, draws, quantities). A single chain is judged by its two halves."""
     r_hat, ess_bulk, ess_tail = convergence(monitored)
     if len(monitored) == 1:
-        r_hat = split_r_hat(monitored)
+        half = monitored.shape[1] // 2
+        r_hat = convergence(monitored[0, : 2 * half].reshape(2, half, -1))[0]
     people = 1.0 if effects is None else np.max(split_r_hat(effects.reshape(*effects.shape[:2], -1)))
     return Checks(r_hat, ess_bulk, ess_tail, divergences, float(people))
 
@@ -134,6 +135,7 @@ def sample(
     cores: int | None = None,
     with_effects: bool = True,
     progress: bool = False,
+    enough: Callable[[Checks], bool] = lambda checks: checks.passed,
 ) -> Run:
     """Draw from the posterior. `monitor` maps rows of shared parameters to the quantities to check.
 
@@ -144,7 +146,10 @@ def sample(
     with one_blas_thread():
         target = Target(problem, prior)
         for settings, source in zip(ATTEMPTS, np.random.SeedSequence(seed).spawn(len(ATTEMPTS)), strict=True):
-            settings = settings._replace(draws=draws, tune=settings.tune if tune is None else tune)
+            least = settings.tune if attempts or tune is None else 0
+            settings = settings._replace(draws=draws, tune=max(tune or 0, least))
+            if len(problem.groups) > 1:  # Their SDs trade off along curved ridges.
+                settings = settings._replace(short=False, target_accept=max(settings.target_accept, 0.88))
             attempts.append(settings)
             x = effects = None  # The last attempt's draws would double the peak memory.
             label = "Sampling" if len(attempts) == 1 else f"Sampling, attempt {len(attempts)}"
@@ -166,7 +171,7 @@ def sample(
             monitored = monitor(x.reshape(chains * draws, -1)).reshape(chains, draws, -1)
             checks = check(monitored, effects, int(statistics["diverging"].sum()))
             # No further attempt can make a run that is too short for the checks pass them.
-            if checks.passed or chains * draws < MIN_ESS:
+            if enough(checks) or chains * draws < MIN_ESS:
                 break
     assert x is not None
     return Run(x, effects, statistics, checks, tuple(attempts))

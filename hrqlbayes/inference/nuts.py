@@ -28,6 +28,8 @@ class Settings(NamedTuple):
     target_accept: float
     exact_normal: bool
     """Integrate the standard normal part of the density exactly, so that steps can be long."""
+    short: bool = False
+    """End each path after about half a turn of a standard normal, which is all that such a density needs."""
 
 
 class Trace(NamedTuple):
@@ -52,12 +54,10 @@ def _extension() -> Any:
 
 
 def _options(settings: Settings) -> dict[str, Any]:
-    options = {"target_accept": settings.target_accept, "initial_step": 0.5, **EXTRA}
-    return options | ({"exact_normal_trajectory": True} if settings.exact_normal else {})
-
-
-EXTRA = {}
-NESTED = [lambda d: None]
+    # An exact step near π would only flip the signs, and be accepted every time.
+    options = {"target_accept": settings.target_accept, "initial_step": 0.5, "max_step_size": 1.15}
+    options |= {"exact_normal_trajectory": True} if settings.exact_normal else {}
+    return options | ({"target_integration_time": 3.0} if settings.short else {})
 
 
 def _start_direct(
@@ -90,9 +90,6 @@ def _start_direct(
             **_options(settings),
         }
     )
-    nested = options.as_dict()["settings"]
-    NESTED[0](nested)
-    options.update_settings(nested)
     return lib.PySampler.from_pymc(
         options, 1, model, lib.ProgressType.none(), report, 100, lib.PyStorage.arrow()
     )

@@ -35,10 +35,14 @@ class Prior:
     def factors(self, total: Floats) -> Call:
         """A call that adds the log-density at its table's `q` to `total`, and writes `d_q`."""
         n = len(self.densities)
-        slots = np.zeros((n, 7))
+        slots = np.zeros((n, 6))
+        kinds = []
         for slot, density in zip(slots, self.densities, strict=True):
-            slot[1 : 1 + len(density.parameters)] = list(density.parameters.values())
-        kinds = [(density.distribution, tuple(density.parameters)) for density in self.densities]
+            name, parameters = density.distribution, density.parameters
+            if name == "TruncatedNormal":  # The bounds truncate it, and its constant does not matter.
+                name, parameters = "Normal", {key: parameters[key] for key in ("mu", "sigma")}
+            slot[1 : 1 + len(parameters)] = list(parameters.values())
+            kinds.append((name, tuple(parameters)))
         addresses = {kind: densities.density_address(*kind) for kind in dict.fromkeys(kinds)}
         table = densities.Factors(
             n=n,

@@ -1,10 +1,11 @@
 """The posterior in coordinates where it is close to a standard normal."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from hrqlbayes._types import Floats
+from hrqlbayes._types import Floats, Ints
 from hrqlbayes.inference.collapsed import CollapsedLikelihood, collapses
 from hrqlbayes.inference.kernels import transport
 from hrqlbayes.inference.laplace import approximate
@@ -49,17 +50,43 @@ def _informed_directions(problem: Problem, prior: Prior) -> list[Floats]:
     return bases
 
 
-def _decoupling_directions(problem: Problem, precision: Floats) -> list[Floats]:
+def _turns(problem: Problem, prior: Prior) -> tuple[Ints, list[slice]]:
+    """The order in which the parameters are drawn, and the turns of each group.
+
+    Fixed coefficients come last, where they follow the groups exactly. Bounded ones cannot follow beyond their
+    bounds, so they come before the groups, which then follow them.
+    """
+    order, at = np.arange(problem.size), problem.layout.coefficients
+    moved = (
+        problem.width - sum(problem.groups) if np.isfinite([prior.lower[at], prior.upper[at]]).any() else 0
+    )
+    order[at] = np.roll(order[at], moved)
+    return order, consecutive(problem.groups, at.start + moved)
+
+
+def _decoupling_directions(precision: Floats, order: Ints, spans: list[slice]) -> list[Floats]:
     """For each group, the directions that are independent given all before, with all after averaged out."""
-    factor = _reverse_cholesky(precision)
-    blocks = [factor[span, span] for span in consecutive(problem.groups, problem.layout.coefficients.start)]
-    return [np.linalg.eigh(block.T @ block)[1] for block in blocks]
+    factor = _reverse_cholesky(precision[np.ix_(order, order)])
+    return [np.linalg.eigh(factor[span, span].T @ factor[span, span])[1] for span in spans]
 
 
 def _reverse_cholesky(precision: Floats) -> Floats:
     """The lower triangle L with L' L = `precision`. Row j holds parameter j given those before it."""
     precision = precision + 1e-13 * np.diag(np.diag(precision))
     return np.linalg.cholesky(precision[::-1, ::-1])[::-1, ::-1].T
+
+
+def _blur(factor: Floats, information: Floats, first: int, spans: list[slice], scales: Floats) -> Floats:
+    """How fast the log of each coefficient's `information` falls with the variance of each later group."""
+    blur = np.zeros((len(factor), len(spans)))
+    if spans and spans[-1].start > first:
+        response = np.linalg.inv(factor) * np.diag(factor)
+        for k, span in enumerate(spans):
+            before = slice(first, span.start)
+            share = (response[span, before] ** 2).sum(axis=0) / scales[k] ** 2
+            blur[before, k] = share / np.maximum(information[before], 1e-300)
+        blur /= np.maximum(blur.sum(axis=1, keepdims=True) / 0.999, 1)  # So that trust stays finite.
+    return blur / scales**2
 
 
 class Target:
@@ -76,7 +103,10 @@ class Target:
         )
         mean, precision = approximate(problem, prior, self.likelihood, start)
         if problem.groups:
-            bases, first = _decoupling_directions(problem, precision), problem.layout.coefficients.start
+            bases, first = (
+                _decoupling_directions(precision, *_turns(problem, prior)),
+                problem.layout.coefficients.start,
+            )
             mean, precision = _turn(mean, bases, first), _turn(_turn(precision, bases, first).T, bases, first)
             problem, prior = _in_bases(problem, prior, bases)
             self._bases = [outer @ inner for outer, inner in zip(self._bases, bases, strict=True)]
@@ -84,26 +114,40 @@ class Target:
         self._turned, self._prior = problem, prior
         self._map = self._conditionals(mean, precision)
 
-    def _conditionals(self, mean: Floats, precision: Floats) -> tuple[Floats, ...]:
+    def _conditionals(self, mean: Floats, precision: Floats) -> tuple[Any, ...]:
         """The constant fields of `transport.Map`."""
-        layout, lower, upper = self._turned.layout, self._prior.lower, self._prior.upper
-        factor = _reverse_cholesky(precision)
+        layout, (order, spans) = self._turned.layout, _turns(self._turned, self._prior)
+        mean, lower, upper = mean[order], self._prior.lower[order], self._prior.upper[order]
+        factor = _reverse_cholesky(precision[np.ix_(order, order)])
         diagonal = np.diag(factor)
         link, own = Link(mean, lower, upper), diagonal**2
         scale_at, pull = np.full(len(mean), -1), np.zeros(len(mean))
-        spans = consecutive(self._turned.groups, layout.coefficients.start)
         for at, span in enumerate(spans, layout.scales.start):
             scale_at[span], pull[span], link.origin[span] = at, own[span] * mean[span], 0.0
             own[span] = np.maximum(own[span] - mean[at] ** -2, 0)
         coupling = np.ascontiguousarray(np.tril(factor, -1) * diagonal[:, None])
-        return scale_at, mean, link.origin, 1 / link.slope, pull, own, coupling, lower, upper, link.width
+        blur = _blur(factor, own, layout.coefficients.start, spans, mean[layout.scales])
+        return (
+            order,
+            scale_at,
+            mean,
+            link.origin,
+            1 / link.slope,
+            pull,
+            own,
+            coupling,
+            blur,
+            lower,
+            upper,
+            link.width,
+        )
 
     def chain(self) -> tuple[Workspace, Steps]:
         """Fresh work arrays, with the calls that fill them from their `z`."""
         problem, size = self._turned, self._turned.size
         work = Workspace(size, self.likelihood.personal)
-        arrays = work.z, work.d_z, work.x, work.d_x, work.total, *np.zeros((2, size)), np.zeros(4 * size)
-        table = transport.Map(size, *self._map, *arrays)
+        arrays = work.z, work.d_z, work.x, work.d_x, work.total, *np.zeros((2, size)), np.zeros(5 * size)
+        table = transport.Map(size, problem.layout.scales.start, len(problem.groups), *self._map, *arrays)
         steps = self.likelihood.steps(work)
         others = [*choice_calls(problem, work), *self._prior.calls(work.x, work.d_x, work.total)]
         return work, Steps(

@@ -60,7 +60,8 @@ class Design:
             raise DataError(
                 f"{study.source}: no row has a score and every covariate ({', '.join(variables)})."
             )
-        self.frame = self.all_rows.iloc[self.rows].reset_index(drop=True)
+        #: The fitted rows of `all_rows`, under their numbers in the file, which errors name.
+        self.frame = self.all_rows.iloc[self.rows].set_axis(study.source_rows[self.rows])
         self.table = table.iloc[self.rows].reset_index(drop=True)
         self.person, self.people = pd.factorize(self.table[study.person])
 

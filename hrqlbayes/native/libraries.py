@@ -12,8 +12,9 @@ import numpy  # noqa: F401  (its BLAS must be loaded before the controller looks
 from threadpoolctl import ThreadpoolController
 
 
-def import_pymc() -> Any:
-    """PyMC, whose import fails where PyTensor cannot write to the home folder."""
+@functools.cache
+def prepare_pytensor() -> None:
+    """Give PyTensor a temporary folder if it cannot write to the home folder, where its import would fail."""
     flags = os.environ.get("PYTENSOR_FLAGS", "")
     if "compiledir" not in flags:
         try:
@@ -23,6 +24,10 @@ def import_pymc() -> Any:
         except OSError:
             scratch = f"base_compiledir={tempfile.mkdtemp(prefix='pytensor-')}"
             os.environ["PYTENSOR_FLAGS"] = f"{flags},{scratch}".lstrip(",")
+
+
+def import_pymc() -> Any:
+    prepare_pytensor()
     import pymc
 
     return pymc

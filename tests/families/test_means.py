@@ -48,7 +48,7 @@ def test_mean_curve_matches_quad(family, largest, points):
     expected = [[mean_by_quad(family, eta, *draw) for draw in zip(cuts, sd, strict=True)] for eta in etas]
     # The trapezoid rule is at its weakest, 2e-7, for an SD near 1.
     assert isinstance(curve, Series) == (points > 5)
-    np.testing.assert_allclose(curve(np.tile(etas[:, None], 3)), expected, atol=5e-7 * family.range, rtol=0)
+    np.testing.assert_allclose(curve(np.tile(etas[:, None], 3)), expected, atol=3e-8 * family.range, rtol=0)
 
 
 @pytest.mark.parametrize("family", BETAS, ids=repr)

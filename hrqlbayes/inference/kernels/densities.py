@@ -8,12 +8,12 @@ from numba import types
 from numba.extending import overload
 
 from hrqlbayes.native.cache import OPTIONS, address_of
-from hrqlbayes.native.libraries import import_pymc
+from hrqlbayes.native.libraries import import_pymc, prepare_pytensor
 from hrqlbayes.native.routines import Doubles, Longs, invoke
 
 
 def _scalar_function(distribution: str, names: tuple[str, ...]) -> Any:
-    """PyMC's log-density and its derivative, as a numba function of a value and four parameters."""
+    """PyMC's log-density and its derivative, as a numba function of a value and three parameters."""
     pm = import_pymc()
     import pytensor.scalar as ps
     import pytensor.tensor as pt
@@ -22,7 +22,7 @@ def _scalar_function(distribution: str, names: tuple[str, ...]) -> Any:
     from pytensor.graph.rewriting.basic import in2out
     from pytensor.link.numba.dispatch import numba_funcify
 
-    value, *parameters = inputs = [pt.dscalar() for _ in range(5)]
+    value, *parameters = inputs = [pt.dscalar() for _ in range(4)]
     logp = pm.logp(getattr(pm, distribution).dist(**dict(zip(names, parameters, strict=False))), value)
     logp = rewrite_graph(logp, include=(), custom_rewrite=in2out(local_remove_check_parameter))
     slope = pt.grad(logp, value, disconnected_inputs="ignore", return_disconnected="zero")
@@ -45,7 +45,7 @@ def _scalar_function(distribution: str, names: tuple[str, ...]) -> Any:
     return numba_funcify(FunctionGraph([scalars[tensor] for tensor in inputs], [*map(scalar, outputs)]))
 
 
-def _evaluate(key: str, value: float, a: float, b: float, c: float, d: float) -> tuple[float, float]:
+def _evaluate(key: str, value: float, a: float, b: float, c: float) -> tuple[float, float]:
     raise NotImplementedError("only compiled code calls this")
 
 
@@ -56,16 +56,17 @@ def _compile_density(key: Any, *_: Any) -> Callable[..., Any] | None:
         return None
     distribution, *names = key.literal_value.split("-")
     function = _scalar_function(distribution, tuple(names))
-    return lambda key, value, a, b, c, d: function(value, a, b, c, d)
+    return lambda key, value, a, b, c: function(value, a, b, c)
 
 
 def density_address(distribution: str, names: tuple[str, ...]) -> int:
-    """A routine over seven numbers: it reads a value and four parameters, and writes log p and its slope."""
+    """A routine over six numbers: it reads a value and three parameters, and writes log p and its slope."""
     key = "-".join((distribution, *names))
 
     def density(slots: Any) -> None:
-        slots[5], slots[6] = _evaluate(key, slots[0], slots[1], slots[2], slots[3], slots[4])
+        slots[4], slots[5] = _evaluate(key, slots[0], slots[1], slots[2], slots[3])
 
+    prepare_pytensor()  # Reading the cached code imports it.
     return address_of(density, types.void(types.CPointer(types.float64)), f".{key}")
 
 
@@ -96,7 +97,7 @@ def prior_factors(table: Any) -> None:
         elif power != 1:
             value = q**power
             slope, log_slope, d_log_slope = power * value / q, (power - 1) * math.log(q), (power - 1) / q
-        t.slots[7 * k] = value
+        t.slots[6 * k] = value
         invoke(t.routines[k], t.slot_addresses[k])
-        t.total[0] += t.weight[k] * (t.slots[7 * k + 5] + log_slope)
-        t.d_q[k] = t.weight[k] * (t.slots[7 * k + 6] * slope + d_log_slope)
+        t.total[0] += t.weight[k] * (t.slots[6 * k + 4] + log_slope)
+        t.d_q[k] = t.weight[k] * (t.slots[6 * k + 5] * slope + d_log_slope)

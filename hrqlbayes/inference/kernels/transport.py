@@ -4,8 +4,9 @@ Each parameter is drawn in turn from its normal approximation given those before
 
     y = origin + gain ((pull - Σ coupling (x - centre)) / precision + z / √precision),   x = link(y).
 
-A coefficient in a group adds 1 / SD² to its precision, at the group's current SD. The link is the identity
-bent, over a distance `width`, so as to stay within the parameter's bounds.
+A coefficient in a group adds 1 / SD² to its precision, at the group's current SD. Groups yet to come are
+noise to a coefficient, so what the data say of it (its pull, coupling and precision) is scaled by a `trust` that falls
+as their SDs rise. The link is the identity bent, over a distance `width`, to stay within the bounds.
 """
 
 import math
@@ -17,6 +18,10 @@ from hrqlbayes.native.routines import Doubles, Longs, inline, run
 
 class Map(NamedTuple):
     size: int
+    first_scale: int
+    scales: int
+    order: Longs
+    """The parameter that is drawn at each turn. The constant arrays below go by turn."""
     scale_at: Longs
     """Where the SD of a coefficient's group lies, or -1."""
     centre: Doubles
@@ -25,6 +30,8 @@ class Map(NamedTuple):
     pull: Doubles
     precision: Doubles
     coupling: Doubles
+    blur: Doubles
+    """By coefficient and group: how fast 1 / trust rises with that group's variance."""
     lower: Doubles
     upper: Doubles
     width: Doubles
@@ -36,7 +43,7 @@ class Map(NamedTuple):
     deviation: Doubles
     d_deviation: Doubles
     kept: Doubles
-    """For the way back, four numbers a parameter: its SD, its mean, the link's slope and its log's slope."""
+    """For the way back, five numbers a parameter: SD, mean, the link's slope, its log's slope, trust."""
 
 
 @inline
@@ -52,9 +59,14 @@ def forward(table: Any) -> None:
     log_density, jacobian = 0.0, 1.0
     for j in range(t.size):
         at = t.scale_at[j]
-        prior = 1 / (t.x[at] * t.x[at]) if at >= 0 else 0.0
-        sd = 1 / math.sqrt(t.precision[j] + prior)
-        mean = (t.pull[j] - dot(t.coupling, j * t.size, t.deviation, 0, j)) * (sd * sd)
+        prior, trust = 1 / (t.x[at] * t.x[at]) if at >= 0 else 0.0, 1.0
+        if t.scales and j >= t.first_scale + t.scales:
+            for k in range(t.scales):
+                scale, usual = t.x[t.first_scale + k], t.centre[t.first_scale + k]
+                trust += t.blur[j * t.scales + k] * (scale * scale - usual * usual)
+            trust = 1 / trust
+        sd = 1 / math.sqrt(trust * t.precision[j] + prior)
+        mean = (t.pull[j] - dot(t.coupling, j * t.size, t.deviation, 0, j)) * (trust * sd * sd)
         x = y = t.origin[j] + t.gain[j] * (mean + sd * t.z[j])
         slope, bend, width = 1.0, 0.0, t.width[j]
         if t.lower[j] > -math.inf:
@@ -64,32 +76,35 @@ def forward(table: Any) -> None:
             excess, beyond, within = _softplus((y - t.upper[j]) / width)
             x, slope, bend = min(x - width * excess, t.upper[j]), slope * within, bend - beyond
         if t.lower[j] > -math.inf and t.upper[j] < math.inf:
-            t.kept[4 * j + 2] = slope * -math.expm1((t.lower[j] - t.upper[j]) / width)
+            t.kept[5 * j + 2] = slope * -math.expm1((t.lower[j] - t.upper[j]) / width)
         else:
-            t.kept[4 * j + 2] = slope
-        jacobian *= slope
-        if at >= 0:
-            log_density -= 0.5 * x * x * prior
-            jacobian *= sd / t.x[at]
-        if jacobian < 1e-100:
+            t.kept[5 * j + 2] = slope
+        jacobian *= slope * sd / t.x[at] if at >= 0 else slope * sd
+        log_density -= 0.5 * x * x * prior
+        if not 1e-100 < jacobian < 1e100:
             log_density, jacobian = log_density + math.log(jacobian), 1.0
-        t.x[j], t.deviation[j], t.d_x[j], t.d_deviation[j] = x, x - t.centre[j], 0.0, 0.0
-        t.kept[4 * j], t.kept[4 * j + 1], t.kept[4 * j + 3] = sd, mean, bend / width
+        t.x[t.order[j]], t.deviation[j], t.d_x[j], t.d_deviation[j] = x, x - t.centre[j], 0.0, 0.0
+        t.kept[5 * j], t.kept[5 * j + 1], t.kept[5 * j + 3], t.kept[5 * j + 4] = sd, mean, bend / width, trust
     t.total[0] = log_density + math.log(jacobian)
 
 
 def backward(table: Any) -> None:
     t = table[0]
     for j in range(t.size - 1, -1, -1):
-        at, sd, mean = t.scale_at[j], t.kept[4 * j], t.kept[4 * j + 1]
+        at, sd, mean, trust = t.scale_at[j], t.kept[5 * j], t.kept[5 * j + 1], t.kept[5 * j + 4]
         prior = 1 / (t.x[at] * t.x[at]) if at >= 0 else 0.0
-        d_x = t.d_x[j] + t.d_deviation[j] - t.x[j] * prior
-        d_inner = (d_x * t.kept[4 * j + 2] + t.kept[4 * j + 3]) * t.gain[j]
+        x = t.x[t.order[j]]
+        d_x = t.d_x[t.order[j]] + t.d_deviation[j] - x * prior
+        d_inner = (d_x * t.kept[5 * j + 2] + t.kept[5 * j + 3]) * t.gain[j]
         t.d_z[j] = d_inner * sd
-        add_scaled(t.d_deviation, 0, -d_inner * sd * sd, t.coupling, j * t.size, j)
+        add_scaled(t.d_deviation, 0, -d_inner * trust * sd * sd, t.coupling, j * t.size, j)
+        by_precision = sd * sd * (d_inner * (2 * mean + sd * t.z[j]) + 1)
         if at >= 0:
-            by_precision = sd * sd * (d_inner * (2 * mean + sd * t.z[j]) + 1)
-            t.d_x[at] += (prior * (by_precision + t.x[j] * t.x[j]) - 1) / t.x[at]
+            t.d_x[at] += (prior * (by_precision + x * x) - 1) / t.x[at]
+        if t.scales and j >= t.first_scale + t.scales:
+            by_blur = trust * (by_precision * trust * t.precision[j] - 2 * d_inner * mean)
+            for k in range(t.scales):
+                t.d_x[t.first_scale + k] += by_blur * t.blur[j * t.scales + k] * t.x[t.first_scale + k]
 
 
 class Callbacks(NamedTuple):

@@ -1,0 +1,123 @@
+import signal
+import threading
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import hrqlbayes as hb
+from hrqlbayes.inference import mcmc, nuts
+from tests.structures import STRUCTURES, beta, linear, valuations
+
+
+def sf6d(people=124, **options):
+    return hb.simulate_valuations(people=people, seed=3, **options)
+
+
+def with_income():
+    frame = sf6d().frame
+    return hb.read_valuations(frame.assign(income=50_000 + 100 * frame["age"]), instrument="SF-6D")
+
+
+HARD = {
+    "no respondent effect": lambda make: make(sf6d(sd_respondent=0)),
+    "a small respondent effect": lambda make: make(sf6d(sd_respondent=0.15)),
+    "two rows a person": lambda make: make(sf6d(300, states_per_person=2)),
+    "20 people": lambda make: make(sf6d(20)),
+    "20 people with two rows": lambda make: make(hb.simulate_scores(people=20, times=(0, 6), seed=3)),
+    "phi of 2": lambda make: make(sf6d(phi=2)),
+    "phi of 1,000": lambda make: make(sf6d(phi=1000)),
+    "a covariate in the tens of thousands": lambda make: make(
+        with_income(), covariates="income", dispersion="income"
+    ),
+}
+
+
+@pytest.mark.parametrize("make", [beta, linear])
+@pytest.mark.parametrize("name", HARD)
+def test_defaults_converge_on_hard_data(name, make):
+    checks = HARD[name](make).sample(seed=1).diagnostics()
+    assert checks.converged, checks.problems
+    assert checks.divergences == 0
+
+
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_defaults_converge_on_every_structure(name):
+    checks = STRUCTURES[name]().sample(seed=1).diagnostics()
+    assert checks.converged, checks.problems
+
+
+def test_a_flat_prior_gives_the_exact_t_posterior():
+    study = valuations()
+    flat = {
+        "default": "gelman",
+        "sigma": {"dist": "InverseGamma", "alpha": 1e-9, "beta": 1e-9, "on": "square"},
+    }
+    model = linear(study, random_effects=False, priors=flat)
+    table, x, y = model.sample(seed=1).summary().drop("sigma"), model.design.problem.design(), model.design.y
+    estimate, (squares,), *_ = np.linalg.lstsq(x, y)
+    df = len(y) - x.shape[1]
+    sd = stats.t(df, scale=np.sqrt(np.diag(np.linalg.inv(x.T @ x)) * squares / df)).std()
+    assert (abs(table["estimate"] - estimate) < 4.5 * sd / np.sqrt(table["ess_bulk"])).all()
+    assert (abs(table["sd"] / sd - 1) < 4.5 / np.sqrt(table["ess_tail"])).all()
+
+
+@pytest.mark.parametrize("name", ["beta", "linear", "smooth", "ordered beta"])
+def test_a_seed_gives_the_same_draws_on_any_number_of_cores(name):
+    model = STRUCTURES[name]()
+    first = model.sample(cores=1)
+    for cores in (2, 4):
+        assert model.sample(seed=first.seed, cores=cores).idata.posterior.equals(first.idata.posterior)
+    assert not np.array_equal(model.sample(seed=first.seed + 1).parameters.beta, first.parameters.beta)
+
+
+def test_the_public_route_into_nutpie_gives_the_same_draws(monkeypatch):
+    model = STRUCTURES["beta"]()
+    direct = model.sample(seed=1)
+
+    def changed_internals(*_):
+        raise AttributeError("PyMcModel")
+
+    monkeypatch.setattr(nuts, "_start_direct", changed_internals)
+    np.testing.assert_array_equal(model.sample(seed=1).parameters.beta, direct.parameters.beta)
+
+
+def test_a_short_run_warns_once_and_says_so_wherever_it_is_shown():
+    with pytest.warns(hb.ConvergenceWarning, match=r"sample\(draws=") as caught:
+        fit = STRUCTURES["beta"]().sample(draws=20, seed=1)
+        shown = [repr(fit), fit._repr_html_(), repr(fit.summary()), fit.summary()._repr_html_()]
+        shown += [repr(fit.diagnostics()), repr(fit.predict("11121")), repr(fit.value_set())]
+    assert len(caught) == 1
+    assert caught[0].filename == __file__
+    assert not fit.diagnostics().converged
+    assert all("NOT CONVERGED" in text for text in shown)
+
+
+def test_a_failed_first_attempt_is_mended_and_recorded():
+    fit = STRUCTURES["beta"]().sample(tune=1, seed=1)
+    assert fit.diagnostics().converged
+    assert 1 < len(fit.attempts) <= len(mcmc.ATTEMPTS)
+    assert "first attempt fell short" in repr(fit)
+    assert fit.idata.posterior.sizes["draw"] == 1000
+
+
+def test_one_chain_is_checked_by_its_halves():
+    assert STRUCTURES["linear"]().sample(chains=1, draws=2000, seed=1).summary()["r_hat"].notna().all()
+
+
+def test_ctrl_c_stops_every_chain():
+    model = STRUCTURES["beta"]()
+    model.sample(seed=1)
+    threads = threading.active_count()
+    timer = threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        model.sample(tune=1_000_000, chains=200, seed=1)  # Far too long to end by itself.
+    timer.join()
+    assert threading.active_count() == threads
+
+
+@pytest.mark.parametrize("options", [{"draws": 0}, {"chains": 1.5}, {"seed": -1}, {"seed": "a"}, {"tune": 0}])
+def test_impossible_settings_are_named(options):
+    with pytest.raises(hb.ModelError, match=next(iter(options))):
+        STRUCTURES["beta"]().sample(**options)

@@ -1,0 +1,56 @@
+"""One small model of every structure that the sampler treats differently."""
+
+import functools
+
+import hrqlbayes as hb
+
+beta, linear = hb.beta_regression, hb.linear_regression
+
+
+@functools.cache
+def valuations(**options):
+    return hb.simulate_valuations("EQ-5D-3L", people=40, states_per_person=6, seed=1, **options)
+
+
+@functools.cache
+def scores(**options):
+    return hb.simulate_scores(people=48, times=(0, 3, 12), dropout=0.15, seed=2, **options)
+
+
+def time_trade_off():
+    return valuations(family="linear", bounds=(-1, 1), sigma=0.45, censored_below=-1, choices_per_person=5)
+
+
+def borrowed():
+    earlier = hb.simulate_valuations("EQ-5D-3L", people=60, family="linear", seed=5)
+    return hb.borrow(linear(earlier).sample(seed=1), discount=0.5)
+
+
+OWN_PRIORS = {
+    "MO2": {"dist": "TruncatedNormal", "mu": 0, "sigma": 0.5, "upper": 0},
+    "age": {"dist": "StudentT", "nu": 4, "mu": 0, "sigma": 0.01},
+    "phi": {"dist": "Uniform", "lower": 0, "upper": 4, "on": "root"},
+    "sd_respondent": {"dist": "Gamma", "alpha": 2, "beta": 1, "on": "precision"},
+}
+
+STRUCTURES = {
+    "linear": lambda: linear(valuations(), covariates="age + sex", state_terms=["N3"]),
+    "linear, plain and vague": lambda: linear(valuations(), random_effects=False, priors="vague"),
+    "beta": lambda: beta(valuations(), covariates="age"),
+    "beta, gelman": lambda: beta(valuations(), priors="gelman", dispersion="severity"),
+    "beta, own priors": lambda: beta(valuations(), covariates="age", priors=OWN_PRIORS),
+    "ordered beta": lambda: beta(scores(cutpoints=(-1, 3), bounds=(0, 100), clusters=8)),
+    "upper bound only": lambda: beta(scores(cutpoints=(None, 3)), dispersion="age + sex"),
+    "beta slope": lambda: beta(scores(sd_slope=0.05), random_effects="slope"),
+    "linear slope": lambda: linear(scores(sd_slope=0.05), random_effects="slope", dispersion="sex"),
+    "censored monotone": lambda: linear(
+        time_trade_off(), censored_below=-1, monotone=True, dispersion="severity", covariates="sex"
+    ),
+    "anchored hybrid": lambda: linear(
+        time_trade_off(), anchored=True, hybrid=True, state_effect="independent"
+    ),
+    "smooth": lambda: linear(valuations(sd_state=0.2), state_effect="smooth", merge_levels={"UA": [2, 3]}),
+    "smooth monotone beta": lambda: beta(valuations(sd_state=0.2), state_effect="smooth", monotone=True),
+    "borrowed": lambda: linear(valuations(family="linear"), priors=borrowed(), covariates="age"),
+    "borrowed smooth": lambda: linear(valuations(family="linear"), priors=borrowed(), state_effect="smooth"),
+}
