@@ -88,7 +88,7 @@ class Family(ABC):
     def mean_curve(self, cuts: Floats, sd: Floats, span: tuple[float, float], points: int) -> Curve:
         """The mean score as a function of `eta`, over a normal random effect with this `sd` (draws,).
 
-        The curve will be used on about `points` points within `span`. A censored score has its uncensored mean.
+        It will be used on about `points` points within `span`. A censored score has its uncensored mean.
         """
 
     def mean(self, eta: Floats, cuts: Floats, sd: Floats) -> Floats:

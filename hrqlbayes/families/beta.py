@@ -37,7 +37,7 @@ def beta_rows(table: Any) -> None:
             constant = _precision(t.log_dispersion[repeat])
             for r in range(n):
                 t.scratch[r], t.scratch[n + r], t.scratch[2 * n + r] = constant
-        # Two short loops keep more rows in flight than one long one. The first parks μ and 1 - μ in the results.
+        # Two short loops keep more rows in flight than one. The first parks μ and 1 - μ in the results.
         for r in range(n):
             odds = exp(clip(t.eta[at + r], _ETA_LIMIT))
             rest = 1 / (1 + odds)
@@ -126,7 +126,7 @@ class Beta(Family):
 
     def start(self, y: Floats, eta: Floats) -> Floats:
         mean = _logistic(eta)
-        variance = max(np.mean((0.02 + 0.96 * self._unit(y) - mean) ** 2), 1e-8)
+        variance = np.mean((0.02 + 0.96 * self._unit(y) - mean) ** 2) + 1e-8
         return np.log([max(np.mean(mean * (1 - mean)) / variance - 1, 0.5)])
 
     def _unit_mean(self, eta: Floats, cuts: Floats) -> Floats:

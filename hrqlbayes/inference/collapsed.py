@@ -1,7 +1,7 @@
 """The plain normal likelihood with the person effects integrated out, on sufficient statistics.
 
-Within people the residuals have variance σ²; the scaled means of people with n rows have σ² + n sd². Each such
-stratum is reduced to a few rows with the same cross-product, so a gradient costs the same for any study size.
+Within people the residuals have variance σ²; the scaled means of people with n rows have σ² + n sd². Each
+stratum is reduced to a few rows with the same cross-product, so a gradient's cost is the same at any size.
 """
 
 from collections.abc import Callable
@@ -44,7 +44,7 @@ class CollapsedLikelihood:
             means.append(np.add.reduceat(block, np.cumsum(own) - own) / own[:, None])
             block -= np.repeat(means[-1], own, axis=0)
             within += block.T @ block
-        self._means = np.vstack(means)
+        self._means: Floats = np.vstack(means)
 
         sizes, people = np.unique(counts, return_counts=True)
         strata = [_square_root(within)]
@@ -53,7 +53,7 @@ class CollapsedLikelihood:
             middle = alike.mean(axis=0)
             spread = _square_root((alike - middle).T @ (alike - middle))
             strata.append(np.sqrt(size) * np.vstack([spread, np.sqrt(len(alike)) * middle]))
-        self._rows = np.vstack(strata)
+        self._rows: Floats = np.vstack(strata)
         self._ends = np.cumsum([len(stratum) for stratum in strata], dtype=np.int64)
         self._rows_a_person = np.array([0, *sizes], dtype=np.float64)
         self._degrees = np.array([len(problem.y) - len(counts), *people], dtype=np.float64)
@@ -63,7 +63,7 @@ class CollapsedLikelihood:
         eta, d_eta = np.zeros((2, len(self._rows)))
         at = layout.coefficients
         there, back = linear.product(linear.in_order(self._rows[:, :-1]), x[at], d_x[at], eta, d_eta)
-        sd = (x[layout.person], d_x[layout.person]) if self._problem.effects else np.zeros((2, 1))
+        sd = (x[layout.person], d_x[layout.person]) if self._problem.effects else (np.zeros(1), np.zeros(1))
         data = self._ends, self._rows_a_person, self._degrees, self._rows[:, -1].copy()
         sigma = x[layout.dispersion], d_x[layout.dispersion]
         table = sums.Strata(len(self._ends), *data, eta, d_eta, *sigma, *sd, work.total)

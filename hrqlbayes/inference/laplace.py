@@ -1,7 +1,7 @@
 """A normal approximation to the posterior of the shared parameters, which only preconditions the sampler.
 
 The parameters before the coefficients (dispersion, cutpoints, SDs) are centred on their marginal mode, with
-the coefficients and person effects averaged out: the joint mode of a hierarchical model lies at zero variance.
+the coefficients and person effects averaged out: a hierarchical model's joint mode is at zero variance.
 All derivatives come from the compiled log-density that the sampler uses, by differences of its gradient.
 """
 
@@ -55,7 +55,7 @@ class _Search:
             self.basis[at, at] = whitening(problem.dispersion.gram() / len(problem.y))
         else:
             self.basis[at, at] = np.diag(np.diag(problem.dispersion.gram() / len(problem.y)) ** -0.5)
-        self._signs = np.random.default_rng(0).choice([-1.0, 1.0], likelihood.personal)
+        self._signs: Floats = np.random.default_rng(0).choice([-1.0, 1.0], likelihood.personal)
 
     def gradients(self, points: Floats, z: Floats | float = 0.0) -> Floats:
         work, result = self.work, np.empty_like(points)
@@ -87,7 +87,9 @@ class _Search:
         gradient = middle.copy()
         gradient[self.top] += ((up + down) / 2 - middle)[self.rest, self.top].sum(axis=0)
         if self.likelihood.personal:
-            gradient += sum(self.gradients(x[None], sign * self._signs)[0] for sign in (-1, 1)) / 2 - middle
+            gradient += (
+                sum(self.gradients(x[None], sign * self._signs)[0] for sign in (-1.0, 1.0)) / 2 - middle
+            )
         along = (down - up) @ steps.T / 2
         along[self.rest, self.top] = along[self.top, self.rest].T
         along[self.rest, self.rest] = _positive(

@@ -93,8 +93,12 @@ class RowLikelihood:
         kernel = problem.family.bind(self._y, eta, log_dispersion, x[None, layout.cuts])
         rows = kernel.table
 
-        def product(part: Part, at: slice, *arrays: Floats, offset: float | None) -> tuple[Call, Call]:
-            return linear.product(Part(part.matrix, part.index[self._rows]), x[at], d_x[at], *arrays, offset)
+        def product(
+            part: Part, at: slice, out: Floats, d_out: Floats, offset: float | None
+        ) -> tuple[Call, Call]:
+            return linear.product(
+                Part(part.matrix, part.index[self._rows]), x[at], d_x[at], out, d_out, offset
+            )
 
         spans = consecutive([part.width for part in problem.parts], layout.coefficients.start)
         products = [

@@ -153,7 +153,7 @@ def run_chain(
     stop: threading.Event,
     progress: Callable[[int], None] | None = None,
 ) -> Trace:
-    """Sample from a start that is dispersed to twice the approximate posterior SD in the shared parameters."""
+    """Sample from a start whose shared parameters are dispersed to twice their approximate posterior SD."""
     spread = np.where(np.arange(len(work.z)) < work.shared, 2.0, 1.0)
 
     def start(attempt: int) -> Floats:

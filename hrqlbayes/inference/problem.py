@@ -13,7 +13,8 @@ from hrqlbayes.families.base import Family
 _CHUNK = 2_000_000
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Part:
     """Columns of a design matrix, held once per distinct row: row r is `matrix[index[r]]`."""
 
     matrix: Floats
@@ -153,7 +154,7 @@ class Problem:
         if len(self.parts) == 1:
             gram = self.parts[0].gram()
         else:
-            gram = sum(block.T @ block for _, block in self.design_blocks())
+            gram = sum((block.T @ block for _, block in self.design_blocks()), np.zeros((self.width,) * 2))
         return gram if self.choices is None else gram + self.choices.pairs.gram()
 
     def subset(self, rows: Bools, choices: Bools | None = None) -> "Problem":

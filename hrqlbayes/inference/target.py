@@ -43,7 +43,7 @@ def _in_bases(problem: Problem, prior: Prior, bases: list[Floats]) -> tuple[Prob
 def _informed_directions(problem: Problem, prior: Prior) -> list[Floats]:
     """For each group, the directions that the data or a further prior bear on."""
     rows = prior.rows[:, problem.layout.coefficients]
-    bases = []
+    bases: list[Floats] = []
     for span in consecutive(problem.groups):
         values, vectors = np.linalg.eigh(problem.gram[span, span] + rows[:, span].T @ rows[:, span])
         bases.append(vectors[:, values >= 1e-12 * values[-1]])
@@ -53,8 +53,8 @@ def _informed_directions(problem: Problem, prior: Prior) -> list[Floats]:
 def _turns(problem: Problem, prior: Prior) -> tuple[Ints, list[slice]]:
     """The order in which the parameters are drawn, and the turns of each group.
 
-    Fixed coefficients come last, where they follow the groups exactly. Bounded ones cannot follow beyond their
-    bounds, so they come before the groups, which then follow them.
+    Fixed coefficients come last, where they follow the groups exactly. Bounded ones cannot follow past a
+    bound, so they come before the groups, which then follow them.
     """
     order, at = np.arange(problem.size), problem.layout.coefficients
     moved = (

@@ -63,8 +63,8 @@ def borrowed_normal(borrowed: Mapping[str, Any], design: Design) -> tuple[int, F
                         [t for t in a if t not in b] or "no others" for a, b in ((other, own), (own, other))
                     )
                 raise ModelError(
-                    f"Cannot borrow: the {key} must be the same, but the earlier fit has {other} and this model "
-                    f"has {own}. Fit both with the same instrument, factory, bounds and state terms."
+                    f"Cannot borrow: the {key} must be the same, but the earlier fit has {other} and this "
+                    f"model has {own}. Fit both with the same instrument, factory, bounds and state terms."
                 )
         mean, n = np.array(borrowed["mean"], dtype=np.float64), len(setting["terms"])
         covariance = np.array(borrowed["covariance"]) / borrowed["discount"] + borrowed[

@@ -199,7 +199,7 @@ class Design:
             )
         if len(self.y) <= len(self.terms):
             raise NotEstimableError(
-                f"{len(self.terms)} coefficients and a spread are not estimable from {count(len(self.y), 'row')}."
+                f"{len(self.terms)} coefficients and a spread are not estimable from {len(self.y)} rows."
             )
 
     _remedy = "Drop such terms, or merge sparse categories."
@@ -260,7 +260,7 @@ class Design:
         return (part.rows(rows) if part.width > 1 else part.matrix) @ parameters.dispersion.T
 
     def random_sd(self, parameters: Parameters, time: float = 0.0) -> Floats:
-        """The SD of all that a population mean integrates out, `time` after the first visit, for each draw."""
+        """By draw, the SD of all that a population mean integrates out, `time` after the first visit."""
         variance = parameters.scales.get("cluster", np.zeros(len(parameters))) ** 2
         if self.effects:
             sd, *slope = parameters.person.T

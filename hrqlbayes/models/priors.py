@@ -1,4 +1,4 @@
-"""The prior of a design. It is stated here once, as blocks from which the sampler and the PyMC model both build."""
+"""The prior of a design, stated once as blocks from which the sampler and the PyMC model are both built."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -42,9 +42,7 @@ class _Builder:
         self.preset, self.borrowed = self.given.pop("default", None), self.given.pop("borrowed", None)
         choose("priors", self.preset, None, "vague", "gelman")
         if unknown := [name for name in self.given if name not in design.names]:
-            raise ModelError(
-                f"priors names {unknown[0]!r}, which is no term of this model: {', '.join(design.names)}."
-            )
+            raise ModelError(f"priors names {unknown[0]!r}, which is not among {', '.join(design.names)}.")
         self.blocks: list[Block] = []
 
     def named(
@@ -57,7 +55,7 @@ class _Builder:
         low, high = support(own)
         if low < limits[0] or high > limits[1]:
             raise ModelError(
-                f"{name} lies between {limits[0]:g} and {limits[1]:g}, but its {own.distribution} prior does not. "
+                f"{name} lies between {limits[0]:g} and {limits[1]:g}, but its prior does not. "
                 "Choose one that does, such as HalfNormal, TruncatedNormal or Uniform."
             )
         if own.power != 1 and limits[0] != 0:
@@ -121,7 +119,7 @@ class _Builder:
                 )
         for name, row in zip(design.person_names, x[layout.person], strict=True):
             if name != "correlation":
-                span = np.ptp(design.time) if name == "sd_slope" and design.time is not None else 1.0
+                span = float(np.ptp(design.time)) if name == "sd_slope" and design.time is not None else 1.0
                 self.positive(name, row, self.scale / span)
             elif not self.named(name, row, (-1, 1)):  # LKJ(2)
                 self.blocks.append(
@@ -220,7 +218,7 @@ def sampler_prior(blocks: list[Block]) -> Prior:
         if (alpha := block.concentration) is None:
             shifts = np.broadcast_to(block.shift, len(block.rows))
             factors += [(block.density, row, shift) for row, shift in zip(block.rows, shifts, strict=True)]
-        else:  # Independent gammas have Dirichlet shares; the gamma of their total is then swapped for the density.
+        else:  # Independent gammas have Dirichlet shares. Their total's gamma is swapped for the density.
             total, of_total = (
                 block.rows.sum(axis=0),
                 density("Gamma", alpha=alpha * len(block.rows), beta=1.0),

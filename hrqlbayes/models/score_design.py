@@ -39,7 +39,7 @@ class ScoreDesign(Design):
             self.cluster, self.clusters = pd.factorize(self.table[study.cluster], sort=True)
             if len(self.clusters) < 3:
                 raise NotEstimableError(
-                    f"The spread between clusters is not estimable from {len(self.clusters)}. Leave out cluster=."
+                    f"The spread between {len(self.clusters)} clusters is not estimable. Leave out cluster=."
                 )
         size = len(self.clusters) if spec.family != "gee" else 0
         self.groups = {"cluster": size} if size else {}

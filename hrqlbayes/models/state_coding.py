@@ -50,8 +50,8 @@ class StateCoding:
         for term in state_terms:
             if term not in instrument.terms:
                 raise ModelError(
-                    f"{instrument.name} has no state term {term!r}. It has {', '.join(instrument.terms) or 'none'}; "
-                    "define others with hb.Instrument(..., terms=)."
+                    f"{instrument.name} has no state term {term!r}. It has "
+                    f"{', '.join(instrument.terms) or 'none'}; define others with hb.Instrument(..., terms=)."
                 )
         self.instrument, self.state_terms = instrument, tuple(dict.fromkeys(state_terms))
         runs = _merged_runs(instrument, merge_levels)

@@ -59,7 +59,7 @@ class StateModel:
 
     def _own_departures(self, positions: Ints, parameters: Parameters) -> Floats:
         # A state outside the study reads its draws from its own place in one long run of normals, so it has
-        # the same ones in every call. The multiplier is a prime beyond any number of states: no place is shared.
+        # the same ones in every call. The multiplier is a prime beyond `n_states`, so no place is shared.
         n_states, draws = self.instrument.n_states, len(parameters)
         windows = np.lib.stride_tricks.sliding_window_view(_normals(parameters.seed, n_states + draws), draws)
         departures = (

@@ -81,12 +81,12 @@ class ValuationDesign(Design):
     def _refuse_state_covariates(self) -> None:
         for name, column in self.frame.items():
             by_state = column.groupby(self.state).agg(["nunique", "size"])
-            if by_state["nunique"].max() == 1 and by_state["size"].min() > 1 and column.nunique() > 1:
-                if column.groupby(self.person).nunique().max() > 1:
-                    raise ModelError(
-                        f"{name!r} describes the state, not the respondent, so it would be unknown for the states "
-                        "that nobody valued. Use state_terms=, state_effect= or dispersion='severity'."
-                    )
+            of_state = by_state["nunique"].max() == 1 and by_state["size"].min() > 1
+            if of_state and column.groupby(self.person).nunique().max() > 1:
+                raise ModelError(
+                    f"{name!r} describes the state, not the respondent, so it would be unknown for the "
+                    "states that nobody valued. Use state_terms=, state_effect= or dispersion='severity'."
+                )
 
     @cached_property
     def pair_levels(self) -> tuple[tuple[Ints, ...], Ints]:

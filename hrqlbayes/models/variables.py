@@ -57,7 +57,10 @@ def from_variables(design: Design, variables: dict[str, Floats], seed: int) -> P
         top[:, 1 : layout.dispersion.stop] = variables["dispersion"]
     return Parameters(
         variables["beta"],
-        *(top[:, span] for span in layout[:4]),
+        dispersion=top[:, layout.dispersion],
+        cuts=top[:, layout.cuts],
+        log_theta=top[:, layout.log_theta],
+        person=top[:, layout.person],
         scales={name: variables[f"sd_{name}"] for name in design.groups},
         weights={name: variables[f"{name}_effect"] for name in design.group_columns},
         seed=seed,

@@ -15,7 +15,7 @@ from typing import Any
 import numba
 from platformdirs import user_cache_path
 
-# Without the runtime there is no reference counting; NumPy's error model lets loops with a division vectorise.
+# Without the runtime there is no reference counting; NumPy's error model lets divisions vectorise.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "fastmath": {"contract"}}
 
 _SOURCES = ("native/*.py", "families/*.py", "inference/kernels/*.py")

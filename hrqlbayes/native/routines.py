@@ -54,7 +54,7 @@ class Packed:
 
     def __init__(self, table: Any) -> None:
         self.table = table
-        kinds = _fields(type(table))
+        kinds = _fields(table.__class__)
         words = list(table)
         for position, (kind, value) in enumerate(zip(kinds, table, strict=True)):
             if kind not in (int, float):
@@ -73,7 +73,7 @@ class Call:
         self._keep = keep
         self.table = table
         self._packed = Packed(table)
-        self.addresses = (address_of(routine, types.void(pointer_to(type(table)))), self._packed.address)
+        self.addresses = (address_of(routine, types.void(pointer_to(table.__class__))), self._packed.address)
         self._callback = _Callback(self.addresses[0])
 
     def __call__(self) -> None:

@@ -77,7 +77,7 @@ class Fitted(Shown, ABC):
 
     @property
     def caveats(self) -> list[str]:
-        """What belongs beside every result of this fit: a failure to converge, and the handling of the bounds."""
+        """What belongs beside every result: a failure to converge, and the handling of the bounds."""
         return [text for text in (self._diagnostics.warning, self.design.boundary_note) if text]
 
     def annotate(self, table: pd.DataFrame, *notes: str) -> pd.DataFrame:

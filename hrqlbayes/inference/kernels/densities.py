@@ -1,4 +1,4 @@
-"""Prior densities, taken from PyMC: its log-density graph and that graph's gradient are compiled once each."""
+"""Prior densities, taken from PyMC: the graph of each log-density and its gradient is compiled once."""
 
 import math
 from collections.abc import Callable

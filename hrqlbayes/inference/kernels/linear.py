@@ -56,7 +56,7 @@ def product(
 ) -> tuple[Call, Call]:
     """Calls that set `out` to `offset` + part @ coefficients (None adds to it), and carry `d_out` back."""
     matrix, index = np.ascontiguousarray(part.matrix), np.ascontiguousarray(part.index, dtype=np.int64)
-    sizes = (*matrix.shape, len(index), offset is None, offset or 0.0)
+    sizes = (len(matrix), part.width, len(index), offset is None, offset or 0.0)
     table = Product(
         *sizes, matrix, index, coefficients, d_coefficients, out, d_out, np.empty(4 * len(matrix))
     )

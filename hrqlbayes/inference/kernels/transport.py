@@ -5,8 +5,8 @@ Each parameter is drawn in turn from its normal approximation given those before
     y = origin + gain ((pull - Σ coupling (x - centre)) / precision + z / √precision),   x = link(y).
 
 A coefficient in a group adds 1 / SD² to its precision, at the group's current SD. Groups yet to come are
-noise to a coefficient, so what the data say of it (its pull, coupling and precision) is scaled by a `trust` that falls
-as their SDs rise. The link is the identity bent, over a distance `width`, to stay within the bounds.
+noise to a coefficient, so what the data say of it (its pull, coupling and precision) is scaled by a `trust`
+that falls as their SDs rise. The link is the identity bent, over a distance `width`, to stay within bounds.
 """
 
 import math
