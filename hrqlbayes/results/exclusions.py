@@ -1,0 +1,81 @@
+"""How much the exclusion of respondents matters to a value set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from hrqlbayes.display import Shown, count
+from hrqlbayes.errors import ModelError
+from hrqlbayes.models.build import build_design
+from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.state_prediction import valuation_design
+from hrqlbayes.results.value_set import ValueSet, value_set
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ExclusionSensitivity(Shown):
+    """The value set `as_fitted`, and that of `everyone`, with the `excluded` respondents put back."""
+
+    as_fitted: ValueSet
+    everyone: ValueSet
+    excluded: int
+    caveats: tuple[str, ...]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """By state: the value `as_fitted`, that from `everyone`, and the `change` between them."""
+        before, after = (own.table[own.column] for own in (self.as_fitted, self.everyone))
+        return pd.DataFrame({"as_fitted": before, "everyone": after, "change": after - before})
+
+    @property
+    def mean_change(self) -> float:
+        """The mean absolute change over all states."""
+        return float(self.table["change"].abs().mean())
+
+    @property
+    def largest_change(self) -> float:
+        """The largest absolute change of any state."""
+        return float(self.table["change"].abs().max())
+
+    def plot(self) -> Any:
+        """The two value sets, side by side and against each other."""
+        return self.as_fitted.plot(self.everyone, labels=("As fitted", "Exclusions undone"))
+
+    def _parts(self) -> Sequence[str | pd.DataFrame]:
+        sets = {"as_fitted": self.as_fitted, "everyone": self.everyone}
+        figures = {
+            name: [own.table[own.column].mean(), own.range[0], own.share_below_zero]
+            for name, own in sets.items()
+        }
+        what = "The ordered tariff moves" if self.as_fitted.column == "tariff" else "Values move"
+        return [
+            f"The value set with {count(self.excluded, 'excluded respondent')} put back",
+            f"{what} by {self.mean_change:.3f} on average, and by at most {self.largest_change:.3f} "
+            f"(state {self.table['change'].abs().idxmax()}).",
+            *self.caveats,
+            pd.DataFrame(figures, ["mean value", "lowest value", "share below zero"]),
+        ]
+
+
+def exclusion_sensitivity(
+    fit: Fitted, *, mean: str = "population", weights: Any = None
+) -> ExclusionSensitivity:
+    """Refit with every excluded respondent put back, and show how far the value set moves.
+
+    Parameters
+    ----------
+    mean, weights
+        As for `value_set`. Weights by respondent must cover those who were excluded too.
+    """
+    study = valuation_design(fit, "exclusion_sensitivity()").study
+    if study.exclusions.empty:
+        raise ModelError(
+            "Nobody was excluded from this study. Fit the model to the result of study.exclude()."
+        )
+    before = value_set(fit, mean=mean, weights=weights)
+    refit = fit.refit(build_design(study.unexcluded(), fit.spec))
+    others = [f"{text} (With everyone.)" for text in refit.caveats if text not in fit.caveats]
+    after = value_set(refit, mean=mean, weights=weights)
+    return ExclusionSensitivity(before, after, len(study.exclusions), (*fit.caveats, *others))

@@ -1,0 +1,41 @@
+"""Pictures of one value set, or of two."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hrqlbayes.display import PALETTE, new_figure
+from hrqlbayes.results.panels import GREY, mark_unconverged
+
+if TYPE_CHECKING:
+    from hrqlbayes.results.value_set import ValueSet
+
+_MAX_POINTS = 20_000
+
+
+def plot_values(sets: "list[ValueSet]", labels: tuple[str, str]) -> Any:
+    """The decrements, the spread of the values and, for two sets, one against the other."""
+    rows = len(sets[0].decrements)
+    size = (1.5 + 3.6 * (len(sets) + 1), max(4.2, 1.2 + 0.15 * rows))
+    figure, ((levels, spread, *against),) = new_figure(1, len(sets) + 1, figsize=size)
+    values = [own.table[own.column].to_numpy() for own in sets]
+    bins = np.histogram_bin_edges(np.concatenate(values), int(np.clip(len(values[0]) ** 0.5, 5, 50)))
+    for k, (own, colour) in enumerate(zip(sets, PALETTE, strict=False)):
+        table, y = own.decrements, np.arange(rows) + 0.3 * (k - (len(sets) - 1) / 2)
+        levels.hlines(y, table["lower"], table["upper"], color=colour, lw=1)
+        levels.plot(table["estimate"], y, "o", markersize=3.5, color=colour)
+        name = "ordered tariff" if own.column == "tariff" else "estimates"
+        spread.hist(values[k], bins, color=colour, alpha=0.6, label=f"{labels[k]} ({name})")
+    levels.axvline(0, color=GREY, lw=1)
+    levels.set_yticks(range(rows), sets[0].decrements.index, fontsize=8)
+    levels.set(xlabel="Loss from this problem alone, with 95% interval", ylim=(rows, -1))
+    spread.set(xlabel="Value", ylabel="States")
+    spread.margins(y=0.15)
+    spread.legend(frameon=False, fontsize=8, loc="upper left")
+    for panel in against:
+        some = np.random.default_rng(0).permutation(len(values[0]))[:_MAX_POINTS]
+        faint = float(np.clip(1500 / len(some), 0.1, 0.8))
+        panel.plot(values[0][some], values[1][some], ".", markersize=3, alpha=faint, rasterized=True)
+        panel.axline((values[0][0], values[0][0]), slope=1, color=GREY, lw=1)
+        panel.set(xlabel=labels[0], ylabel=labels[1])
+    return mark_unconverged(figure, *sets)
