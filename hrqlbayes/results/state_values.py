@@ -24,7 +24,7 @@ from hrqlbayes.results.state_prediction import limits
 from hrqlbayes.results.uncertainty import COLUMNS, DeltaMethod, Posterior, Uncertainty
 
 _FAMILIES: dict[str, Any] = {family.name: family for family in (Normal, Beta, OrderedBeta)}
-_OPTIONS = ("family", "state_terms", "merge_levels", "monotone", "state_effect")
+_OPTIONS = ("family", "boundary", "state_terms", "merge_levels", "monotone", "state_effect")
 
 
 class _Additive:

@@ -14,7 +14,7 @@ from hrqlbayes._types import Floats, Ints
 from hrqlbayes.data.cells import find_column, text
 from hrqlbayes.data.instruments import Instrument, get_instrument
 from hrqlbayes.display import Shown, count
-from hrqlbayes.errors import ModelError, StorageError
+from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.order import TIE, isotonic
 from hrqlbayes.models.specification import choose
 from hrqlbayes.results.fitted import Fitted
@@ -280,11 +280,10 @@ class ValueSet(Shown):
 
     def to_csv(self, path: str | PathLike[str], *, column: str | None = None) -> None:
         """Write the columns `state` and `value`: with a state effect, by default the ordered tariff."""
+        from hrqlbayes.results.netcdf import write_bytes
+
         values = pd.Series(self._all(column), self._index, name="value")
-        try:
-            values.to_csv(path)
-        except OSError as error:
-            raise StorageError(f"Cannot write {path}: {error}") from error
+        write_bytes(path, values.to_csv().encode())
 
     def plot(
         self, other: "ValueSet | None" = None, *, labels: tuple[str, str] = ("This set", "Other set")
