@@ -153,7 +153,7 @@ def cross_validate(
     only
         The folds to run. Each gives the same result as it does among all.
     observed
-        "raw", or for valuations "adjusted": each respondent's tendency to value high or low, as estimated from
+        "raw", or for valuations "adjusted": each respondent's tendency to value high or low, estimated from
         the training rows, is subtracted from their left-out values. It is the same for every model.
     n_jobs
         How many folds run at once; -1 uses every core. They run on threads, unless `joblib.parallel_config`
@@ -190,8 +190,8 @@ def cross_validate(
         )
     if failed := table.index[~table["converged"]].tolist():
         caveats.append(
-            f"NOT CONVERGED in {count(len(failed), 'fold')} ({listing(failed)}), counted in the figures all the "
-            "same. Simplify the model, or pick the other folds with only=."
+            f"NOT CONVERGED in {count(len(failed), 'fold')} ({listing(failed)}), counted in the figures "
+            "all the same. Simplify the model, or pick the other folds with only=."
         )
         warnings.warn(caveats[-1], ConvergenceWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),))
     if unassigned := int(np.sum(fold < 0)):

@@ -33,7 +33,7 @@ class Raters(NamedTuple):
 
 
 def raters(y: Floats, state: Ints, person: Ints, n_people: int) -> Raters:
-    """Best linear predictions of the respondents' effects. No fitted model enters, so they serve all alike."""
+    """Best linear predictions of the respondents' effects. No fitted model enters, so all share them."""
     state = np.unique(state, return_inverse=True)[1]
     per_state, per_person = np.bincount(state), np.bincount(person, minlength=n_people)
     n, seen = len(y), np.count_nonzero(per_person)
@@ -80,7 +80,7 @@ def _moment_variance(design: Design, uncertainty: Uncertainty, train: Ints, rows
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """Called with a fold's number, it refits and returns that row of the table. It can be sent to a worker."""
+    """Called with a fold's number, it refits and returns that row of the table. It can be pickled."""
 
     design: Design
     refit: Refitter

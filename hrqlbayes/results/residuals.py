@@ -1,0 +1,208 @@
+"""How far a fit lies from the data that it was fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+
+from hrqlbayes._types import Floats
+from hrqlbayes.display import PALETTE, Shown, count
+from hrqlbayes.errors import ModelError
+from hrqlbayes.evaluation.errors import prediction_errors
+from hrqlbayes.evaluation.quantiles import blocks
+from hrqlbayes.models.valuation_design import ValuationDesign
+from hrqlbayes.results import panels
+from hrqlbayes.results.expected import observable_mean, recorded
+from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.state_prediction import predict_states
+from hrqlbayes.results.uncertainty import COLUMNS
+
+#: This many draws leave a Monte Carlo error of 3% of a fitted value's SD.
+_ENOUGH_DRAWS = 1000
+_fitted: WeakKeyDictionary[Fitted, Floats] = WeakKeyDictionary()
+
+
+def _fitted_values(fit: Fitted) -> Floats:
+    """The predictor and the mean of each fitted row with the person's own effects, shape (2, rows)."""
+    if fit not in _fitted:
+        design, step = fit.design, max(len(fit.parameters) // _ENOUGH_DRAWS, 1)
+        sets = slice(None, None, step) if fit.method == "MCMC" else slice(1)
+        p, effects = fit.parameters.map(lambda a: a[sets]), None if fit.effects is None else fit.effects[sets]
+        values = np.empty((2, len(design.y)))
+        for rows in blocks(len(design.y), len(p)):
+            eta = fit.predictor(rows, p, effects)
+            values[:, rows] = (
+                eta.mean(axis=1),
+                observable_mean(design, p, rows, eta, np.zeros(len(p))).mean(axis=1),
+            )
+        _fitted[fit] = values
+    return _fitted[fit]
+
+
+def _censored_state_means(fit: Fitted, design: ValuationDesign) -> pd.DataFrame:
+    """The population mean of the censored values of each valued state."""
+    p, problem, family = fit.parameters, design.additive, design.family
+    by_severity = design.spec.dispersion == "severity"
+    key = problem.parts[1].index if design.covariates.names else np.zeros_like(design.state)
+    key = key if by_severity else key * len(problem.dispersion.matrix) + problem.dispersion.index
+    _, first, pattern = np.unique(key, return_index=True, return_inverse=True)
+    weights, leading = np.bincount(pattern, design.person_weights), len(design.leading_terms)
+    states, sd = design.states.predictor(design.state_levels, p), design.random_sd(p)
+    of_state, means = np.unique(design.state, return_index=True)[1], np.zeros(states.shape)
+    for row, weight in zip(first, weights, strict=True):
+        shift = p.beta[:, leading:] @ problem.design(np.array([row]))[0, leading:]
+        dispersion = design.fitted_dispersion(p, of_state if by_severity else np.array([row]))
+        means += weight * family.observable_mean(states + shift, dispersion, p.cuts, sd)
+    return fit.uncertainty.table(means, design.state_labels)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class StateTable(Shown):
+    """The valued states, as observed and as predicted.
+
+    Attributes
+    ----------
+    table
+        By state: the number `n` of values, their mean `observed` and SD `observed_sd`, and the predicted
+        population mean with its SD and 95% interval. A censored model predicts the censored mean.
+    """
+
+    table: pd.DataFrame
+    caveats: tuple[str, ...] = ()
+
+    @property
+    def errors(self) -> dict[str, float]:
+        """`MPE`, `RMSE` and `bias`, with each state counting once."""
+        return prediction_errors(self.table["observed"], self.table["estimate"])
+
+    def panel(self, axes: Any) -> None:
+        """Draw the plot on matplotlib axes."""
+        panels.against_observed(axes, self.table)
+        axes.text(0.04, 0.94, f"RMSE {self.errors['RMSE']:.3g}", transform=axes.transAxes, fontsize=9)
+
+    def plot(self) -> Any:
+        """Predicted against observed means, with the line of equality."""
+        return panels.side_by_side({"Valued states": self}, lambda axes, own: own.panel(axes))
+
+    def _parts(self) -> Sequence[str | pd.DataFrame]:
+        figures = ", ".join(f"{name} {value:.3f}" for name, value in self.errors.items())
+        return [
+            f"Observed and predicted means of {count(len(self.table), 'state')}",
+            f"{figures}.",
+            *self.caveats,
+            self.table,
+        ]
+
+
+def state_table(fit: Fitted) -> StateTable:
+    """The observed and the predicted mean of each valued state: `.table` and `.plot()`."""
+    design = fit.design
+    if not isinstance(design, ValuationDesign):
+        raise ModelError(
+            "state_table() needs a valuation study. For scores use adjusted_means() or residuals()."
+        )
+    if design.spec.censored_below is None:
+        predicted = predict_states(fit)
+    else:
+        predicted = _censored_state_means(fit, design)
+    table = (
+        pd.Series(recorded(design)).groupby(design.state).agg(n="size", observed="mean", observed_sd="std")
+    )
+    table[COLUMNS] = predicted[COLUMNS].to_numpy()
+    return StateTable(
+        fit.annotate(table.set_axis(pd.Index(design.state_labels, name="state"))), tuple(fit.caveats)
+    )
+
+
+def errors(fit: Fitted) -> pd.DataFrame:
+    """The mean absolute error `MPE`, the `RMSE` and the `bias` (predicted minus observed) in the fitted data.
+
+    Row `observation` uses each person's own random effect. For valuations, row `state` holds each state's
+    observed mean against its predicted population mean. Scores count as they were read, before any shift.
+    """
+    rows = {"observation": prediction_errors(recorded(fit.design), _fitted_values(fit)[1])}
+    if isinstance(fit.design, ValuationDesign):
+        rows["state"] = state_table(fit).errors
+    return fit.annotate(pd.DataFrame(rows).T)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Residuals(Shown):
+    """Observed minus fitted scores, with each person's own effects.
+
+    Attributes
+    ----------
+    table
+        By row of the file: whose it is, `observed`, the linear `predictor`, `fitted` and `residual`.
+    outside_scale
+        How many fitted values lie beyond the bounds.
+    """
+
+    table: pd.DataFrame
+    outside_scale: int
+    caveats: tuple[str, ...] = ()
+
+    @property
+    def by_decile(self) -> pd.DataFrame:
+        """The mean residual and its standard error by decile of the predictor. Tied rows share a decile."""
+        predictor = self.table["predictor"].round(10)
+        decile = ((predictor.rank().to_numpy() - 0.5) * 10 // len(predictor)).astype(np.int64) + 1
+        means = {name: (name, "mean") for name in ("predictor", "fitted", "observed", "residual")}
+        table = self.table.groupby(decile).agg(n=("residual", "size"), **means, se=("residual", "sem"))
+        return table.rename_axis("decile")
+
+    def panel(self, axes: Any) -> None:
+        """Draw the plot on matplotlib axes."""
+        table = self.by_decile
+        axes.axhline(0, color=panels.GREY, lw=1)
+        axes.errorbar(table.index, table["residual"], 1.96 * table["se"], fmt="o", color=PALETTE[0], lw=1)
+        axes.set(
+            xlabel="Decile of the linear predictor", ylabel="Mean residual ± 1.96 SE", xticks=range(1, 11)
+        )
+
+    def plot(self) -> Any:
+        """The mean residual by decile of the linear predictor."""
+        return panels.side_by_side({"Residuals": self}, lambda axes, own: own.panel(axes))
+
+    def _parts(self) -> Sequence[str | pd.DataFrame]:
+        outside = f"Outside the scale: {count(self.outside_scale, 'fitted value')}."
+        return [f"Residuals of {count(len(self.table), 'row')}", outside, *self.caveats, self.by_decile]
+
+
+def residuals(fit: Fitted) -> Residuals:
+    """Raw residuals at the individual level: `.table`, `.by_decile`, `.outside_scale` and `.plot()`.
+
+    A model without person effects, such as a GEE, has its population mean as the fitted value.
+    """
+    design, study, (predictor, fitted) = fit.design, fit.data, _fitted_values(fit)
+    within = "state" if isinstance(design, ValuationDesign) else getattr(study, "time", None)
+    keys, observed = design.table[[study.person, *filter(None, [within])]], recorded(design)
+    own = {"observed": observed, "predictor": predictor, "fitted": fitted, "residual": observed - fitted}
+    table = keys.assign(**own).set_axis(pd.Index(study.source_rows[design.rows], name="row"))
+    outside = int(np.sum((fitted < study.bounds[0]) | (fitted > study.bounds[1])))
+    return Residuals(fit.annotate(table.sort_index(kind="stable")), outside, tuple(fit.caveats))
+
+
+def person_effects(fit: Fitted) -> pd.DataFrame:
+    """Each person's effect on the scale of the linear predictor, with its SD and 95% interval.
+
+    With a random slope the index is (`effect`, person), for the effects "intercept" and "slope". Under
+    maximum likelihood the SD takes the other parameters as known.
+    """
+    if fit.effects is None or not fit.design.effects:
+        raise ModelError("This model has no person effects. Fit a regression with random_effects=True.")
+    index = pd.Index(fit.design.people, name=fit.data.person_kind)
+    if fit.design.effects == 2:
+        index = pd.MultiIndex.from_product([pd.Index(["intercept", "slope"], name="effect"), index])
+    values = fit.effects.reshape(len(fit.effects), -1)
+    if fit.method == "MCMC":
+        table = fit.uncertainty.table(values.T, index)
+    else:
+        mode, sd = values[0], fit.effect_sd.ravel()  # type: ignore[attr-defined]
+        table = pd.DataFrame(
+            np.column_stack([mode, sd, mode - 1.959964 * sd, mode + 1.959964 * sd]), index, COLUMNS
+        )
+    return fit.annotate(table, *["The effects are on the logit scale."] * (fit.design.family.link == "logit"))
