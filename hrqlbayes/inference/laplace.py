@@ -55,7 +55,7 @@ class _Search:
             self.basis[at, at] = whitening(problem.dispersion.gram() / len(problem.y))
         else:
             self.basis[at, at] = np.diag(np.diag(problem.dispersion.gram() / len(problem.y)) ** -0.5)
-        self._signs: Floats = np.random.default_rng(0).choice([-1.0, 1.0], likelihood.personal)
+        self._signs = np.sign(np.random.default_rng(0).standard_normal(likelihood.personal))
 
     def gradients(self, points: Floats, z: Floats | float = 0.0) -> Floats:
         work, result = self.work, np.empty_like(points)

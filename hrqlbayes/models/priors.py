@@ -73,7 +73,7 @@ class _Builder:
             self.blocks.append(Block(name, row[None], default))
 
     def spread(self, name: str, rows: Floats, gram: Floats, sd: float) -> None:
-        """Independent normals on the orthonormalised columns: the same prior whatever their units or coding."""
+        """Independent normals on the orthonormalised columns: one prior whatever their units or coding."""
         if not len(rows):
             return
         if self.preset:

@@ -31,6 +31,15 @@ class StateModel:
         self.components = smooth_components(instrument) if spec.state_effect == "smooth" else []
         self.departs = spec.state_effect is not None
         self.terms = ("Intercept",) * (anchor is None) + self.coding.names
+        # Ordered steps would mean little if the components could undo them, and would be hard to sample.
+        # So under `monotone` each component loses the part that `terms` can fit over the states in the study.
+        self._overlap: dict[str, Floats] = {}
+        if spec.monotone:
+            levels = instrument.levels_at(known)
+            for component in self.components:
+                self._overlap[component.name] = np.linalg.lstsq(
+                    self.matrix(levels), component.features(levels)
+                )[0]
 
     def matrix(self, levels: Ints) -> Floats:
         """The columns of `terms`."""
@@ -39,6 +48,8 @@ class StateModel:
     def features(self, levels: Ints) -> dict[str, Floats]:
         """The columns of each group of departures, for states in the study."""
         features = {component.name: component.features(levels) for component in self.components}
+        for name, overlap in self._overlap.items():
+            features[name] = features[name] - self.matrix(levels) @ overlap
         if self.departs:
             features["state"] = (self.instrument.index(levels)[:, None] == self.known).astype(np.float64)
         return features
@@ -50,6 +61,8 @@ class StateModel:
             parameters.beta[:, : len(self.terms)],
             *(parameters.weights[c.name] for c in self.components),
         ]
+        for name, overlap in self._overlap.items():
+            weights[0] = weights[0] - parameters.weights[name] @ overlap.T
         eta = np.hstack(columns) @ np.hstack(weights).T
         if self.anchor is not None:
             eta += self.anchor
