@@ -59,7 +59,7 @@ def boundary_sensitivity(design: Design, shifts: Sequence[float], seed: int | No
         notes.append(f"Posterior means and SDs, with seed {seed}.")
     else:
         notes.append(
-            "Each column has other scores or another kind of likelihood, so logLik cannot choose between them."
+            "Each column has other scores or another likelihood, so logLik cannot choose between them."
         )
     if design.family.link == "logit":
         notes.append("The ordered beta's coefficients describe the scores between the bounds.")

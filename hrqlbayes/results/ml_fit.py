@@ -33,10 +33,10 @@ def obstacle(design: Design) -> str | None:
     if spec.state_effect:
         return (
             f"maximize() cannot fit state_effect={spec.state_effect!r}: quadrature integrates over one "
-            "respondent at a time, and all of them share the states. Use sample(), or leave out state_effect=."
+            "respondent at a time, and they share the states. Use sample(), or leave out state_effect=."
         )
     if spec.priors is not None:
-        return "maximize() uses the likelihood alone, so it would ignore priors=. Use sample(), or leave them out."
+        return "maximize() uses the likelihood alone and would ignore priors=. Use sample(), or drop them."
     if "cluster" in design.groups:
         return (
             "maximize() cannot allow for clusters, and its intervals would be too narrow without them. "
@@ -75,7 +75,7 @@ def _diagnose(design: Design, maximum: Maximum) -> Diagnostics:
         )
     if edge == ("correlation",):
         notes.append(
-            "The correlation of intercepts and slopes is estimated at its limit, so it has no standard error: "
+            "The correlation of intercepts and slopes is estimated at its limit and has no standard error: "
             "the data cannot tell the two apart. Use random_effects=True, or sample()."
         )
     figures = {"logLik": maximum.log_likelihood, "iterations": maximum.iterations, "nodes": maximum.nodes}

@@ -38,7 +38,7 @@ def odds_ratios(fit: Fitted) -> pd.DataFrame:
     if fit.design.family.cut_names:
         notes = [
             "In the ordered beta, exp(β) is no odds ratio of the mean score. It is the ratio of μ / (1 − μ) "
-            "for the mean μ of the scores between the bounds, and equally the odds ratio of scoring above the "
+            "for the mean μ of the scores between the bounds, and also the odds ratio of scoring above the "
             "lower bound, or on the upper. For odds ratios of the mean use beta_gee, or boundary=0.005.",
             f"The ratios are {kind}: they hold {meaning}.",
         ]
