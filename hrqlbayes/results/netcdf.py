@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 type PathLike = str | os.PathLike[str]
 
 FORMAT = 1
+#: This and a SHA-256 follow the end of the HDF5 data, where other readers do not look.
+_SEAL = b"\nhrqlbayes-sha256:"
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "nutpie", "pymc", "pytensor", "formulaic", "xarray")
 
 
@@ -42,8 +44,8 @@ def as_path(path: Any) -> Path:
     return Path(path).expanduser()
 
 
-def write_bytes(path: PathLike, content: bytes | memoryview) -> None:
-    """Write a file so that, whatever happens, it has either its old content or all of the new."""
+def writable(path: PathLike) -> Path:
+    """The file that a path leads to, if one can be written there."""
     target = Path(os.path.realpath(as_path(path)))
     if not target.parent.is_dir():
         raise StorageError(f"Cannot write {path}: there is no folder {target.parent}. Create it first.")
@@ -51,13 +53,19 @@ def write_bytes(path: PathLike, content: bytes | memoryview) -> None:
         raise StorageError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
     if target.exists() and not os.access(target, os.W_OK):
         raise StorageError(f"Cannot write {path}: the file is read-only. Choose another name.")
+    return target
+
+
+def write_bytes(path: PathLike, *content: bytes | memoryview) -> None:
+    """Write a file so that, whatever happens, it has either its old content or all of the new."""
+    target = writable(path)
     # Not from tempfile, whose files only their owner may read.
     partial = target.with_name(f".hrqlbayes-{secrets.token_hex(6)}.tmp")
     try:
         with partial.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, partial)
-            file.write(content)
+            file.writelines(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
@@ -68,40 +76,15 @@ def write_bytes(path: PathLike, content: bytes | memoryview) -> None:
             partial.unlink()
 
 
-def _checksum(group: Dataset) -> str:
-    """A SHA-256 of what NetCDF keeps of a group. HDF5 itself would not notice a changed number."""
-
-    def plain(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-        return {name: np.ravel(value).tolist() for name, value in sorted(attrs.items())}
-
-    digest = hashlib.sha256(json.dumps(plain(group.attrs)).encode())
-    for name in sorted(group.variables, key=str):
-        variable = group.variables[name]
-        values = variable.to_numpy()
-        digest.update(json.dumps([name, variable.dims, variable.shape, plain(variable.attrs)]).encode())
-        if values.dtype.kind in "OUT":
-            digest.update(json.dumps(values.tolist()).encode())
-        else:
-            digest.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
-    return digest.hexdigest()
-
-
-def _checksums(kind: str, meta: str, groups: Mapping[str, Dataset]) -> dict[str, str]:
-    root = hashlib.sha256(f"{kind} {meta}".encode()).hexdigest()
-    return {"/": root} | {name: _checksum(group) for name, group in groups.items()}
-
-
 def write_tree(path: PathLike, kind: str, meta: Mapping[str, Any], groups: Mapping[str, Dataset]) -> None:
     """Write groups of arrays, and a description fit for JSON, as one NetCDF file. The write is atomic."""
     import xarray as xr
 
-    text = json.dumps(meta)
     attrs = {
         "hrqlbayes_format": FORMAT,
         "hrqlbayes_kind": kind,
-        "hrqlbayes_meta": text,
+        "hrqlbayes_meta": json.dumps(meta),
         "hrqlbayes_versions": json.dumps(versions()),
-        "hrqlbayes_checksums": json.dumps(_checksums(kind, text, groups)),
     }
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
     encoding = {
@@ -114,7 +97,8 @@ def write_tree(path: PathLike, kind: str, meta: Mapping[str, Any], groups: Mappi
         for node in tree.subtree
     }
     # The file is made in memory, because HDF5 cannot recover from a failed write, as on a full disk.
-    write_bytes(path, tree.to_netcdf(engine="h5netcdf", encoding=encoding))
+    content = tree.to_netcdf(engine="h5netcdf", encoding=encoding)
+    write_bytes(path, content, _SEAL, hashlib.sha256(content).hexdigest().encode())
 
 
 @contextmanager
@@ -128,44 +112,54 @@ def blaming(path: PathLike, fault: str) -> Iterator[None]:
         raise StorageError(f"{path} {fault} The cause: {error}") from error
 
 
-def _check_root(path: PathLike, attrs: Mapping[str, Any]) -> None:
-    if "hrqlbayes_format" not in attrs:
+def _is_sealed(source: Path, remedy: str) -> bool:
+    """Whether the file ends in a checksum. A wrong one is refused here, since HDF5 can hang on damage."""
+    with source.open("rb") as file:
+        size = file.seek(max(source.stat().st_size - len(_SEAL) - 64, 0))
+        seal, digest = file.read(), hashlib.sha256()
+        if not seal.startswith(_SEAL):
+            return False
+        file.seek(0)
+        while block := file.read(min(size - file.tell(), 2**22)):
+            digest.update(block)
+    if seal != _SEAL + digest.hexdigest().encode():
+        raise StorageError(f"{source} is damaged: it has changed since it was saved. {remedy}")
+    return True
+
+
+def _check_format(source: Path) -> None:
+    import h5py
+
+    origin = "hb.load opens files from fit.save and value_set.save"
+    if source.stat().st_size and not h5py.is_hdf5(source):
         raise StorageError(
-            f"{path} was not saved by hrqlbayes. hb.load opens files from fit.save and value_set.save; "
-            "for others use xarray.open_datatree."
+            f"{source} is not a NetCDF-4 file. {origin}; for data use hb.read_valuations or hb.read_scores."
         )
-    if (found := np.asarray(attrs["hrqlbayes_format"]).item()) > FORMAT:
+    with h5py.File(source, "r") as file:
+        found = file.attrs.get("hrqlbayes_format")
+    if found is None:
+        raise StorageError(f"{source} was not saved by hrqlbayes. {origin}; try xarray.open_datatree.")
+    if (found := np.asarray(found).item()) > FORMAT:
         raise StorageError(
-            f"{path} has format {found}, from a newer release; hrqlbayes {__version__} reads up to format "
+            f"{source} has format {found}, from a newer release; hrqlbayes {__version__} reads up to format "
             f"{FORMAT}. Upgrade hrqlbayes."
         )
 
 
 def read_tree(path: PathLike) -> tuple[str, dict[str, Any], dict[str, Dataset]]:
     """The kind, description and groups given to `write_tree`. All is in memory, and the file is closed."""
-    import h5py
     import xarray as xr
 
     source, remedy = as_path(path), "Copy it again from its origin, or fit and save again."
-    if not source.is_file():
+    if not os.path.isfile(source):
         raise StorageError(f"There is no file {path}.")
     if not os.access(source, os.R_OK):
         raise StorageError(f"Cannot read {path}: permission denied.")
-    if source.stat().st_size and not h5py.is_hdf5(source):
-        raise StorageError(
-            f"{path} is not a NetCDF-4 file. hb.load opens files from fit.save and value_set.save; "
-            "for data use hb.read_valuations or hb.read_scores."
-        )
     with blaming(path, f"is truncated or damaged. {remedy}"):
-        with h5py.File(source, "r") as file:
-            attrs = dict(file.attrs)
-        _check_root(path, attrs)
-        kind, text, expected = (attrs[f"hrqlbayes_{name}"] for name in ("kind", "meta", "checksums"))
-        expected = json.loads(expected)
+        sealed = _is_sealed(source, remedy)
+        _check_format(source)
+        if not sealed:
+            raise StorageError(f"{path} is truncated, or another program has rewritten it. {remedy}")
         with xr.open_datatree(source, engine="h5netcdf", decode_times=False, decode_timedelta=False) as tree:
-            groups = {name: tree[name].to_dataset().load() for name in expected if name != "/"}
-        for name, found in _checksums(kind, text, groups).items():
-            if found != expected[name]:
-                part = "its description" if name == "/" else f"the group {name!r}"
-                raise StorageError(f"{path} is damaged: {part} has changed since it was saved. {remedy}")
-        return kind, json.loads(text), groups
+            groups = {node.path[1:]: node.to_dataset().load() for node in tree.descendants}
+            return tree.attrs["hrqlbayes_kind"], json.loads(tree.attrs["hrqlbayes_meta"]), groups

@@ -6,6 +6,7 @@ import importlib
 import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import pandas as pd
 
@@ -14,13 +15,14 @@ from hrqlbayes.errors import StorageError
 from hrqlbayes.models.build import build_design
 from hrqlbayes.models.specification import Specification
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.netcdf import PathLike, blaming, read_tree, write_tree
+from hrqlbayes.results.netcdf import PathLike, blaming, read_tree, versions, write_tree
 
 if TYPE_CHECKING:
     from xarray import Dataset
 
 # A name from a file is only ever looked up here.
 _FITS = {"MCMC": ("mcmc_fit", "MCMCFit"), "ML": ("ml_fit", "MLFit"), "GEE": ("gee_fit", "GEEFit")}
+_loaded: WeakKeyDictionary[Fitted, dict[str, str]] = WeakKeyDictionary()
 
 
 def _as_group(table: pd.DataFrame) -> Dataset:
@@ -48,6 +50,11 @@ def _as_table(group: Dataset) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
+def fitted_with(fit: Fitted) -> dict[str, str]:
+    """The library versions that made the fit: those of today, unless it was loaded."""
+    return dict(_loaded.get(fit) or versions())
+
+
 def save(fit: Fitted, path: PathLike) -> None:
     """Write the fit as a NetCDF file, which `hb.load`, ArviZ and xarray open.
 
@@ -66,10 +73,11 @@ def save(fit: Fitted, path: PathLike) -> None:
         "seed": getattr(fit, "seed", None),
         "terms": list(fit.design.names),
         "data_hash": fit.data.fingerprint,
+        "fitted_with": fitted_with(fit),
         "study": study,
     }
     # A fresh tree, since the user may have changed the one that `fit.idata` keeps.
-    estimates = type(fit).idata.func(fit)
+    estimates = type(fit).idata.func(fit)  # type: ignore[attr-defined]
     groups = {name: node.to_dataset() for name, node in estimates.children.items()}
     write_tree(path, "fit", meta, groups | {f"study_{name}": _as_group(t) for name, t in tables.items()})
 
@@ -87,7 +95,9 @@ def _restore_fit(meta: Mapping[str, Any], groups: Mapping[str, Dataset]) -> Any:
             f"{', '.join(design.names)}. Fit the model again."
         )
     module, name = _FITS[meta["method"]]
-    return getattr(importlib.import_module(f"hrqlbayes.results.{module}"), name).restore(design, own)
+    fit = getattr(importlib.import_module(f"hrqlbayes.results.{module}"), name).restore(design, own)
+    _loaded[fit] = meta["fitted_with"]
+    return fit
 
 
 def load(path: PathLike) -> Any:
