@@ -73,11 +73,11 @@ def _obstacle(fit: Fitted, other: Fitted) -> str:
     if not _same_rows(a, b):
         sizes = f" ({len(a.y):,} against {len(b.y):,})" if len(a.y) != len(b.y) else ""
         return (
-            f"they cover different rows{sizes}. Fit both to the same data; if a covariate is missing for some "
-            "people (see fit.dropped), exclude them first."
+            f"they cover different rows{sizes}. Fit both to the same data; if a covariate is missing for "
+            "some people (see fit.dropped), exclude them first."
         )
     if not _same_choices(a, b):
-        return "they cover different rows: the paired choices differ. Use hybrid=True in both or in neither."
+        return "they cover different rows: the paired choices differ. Use hybrid=True in both or neither."
     sides = a.family.side(a.y), b.family.side(b.y)
     if not np.array_equal(*sides):
         return (

@@ -75,7 +75,7 @@ def _by_person(fit: Fitted, p: Parameters, effects: Floats | None) -> Iterator[F
         eta, dispersion = design.fitted_predictor(p, rows), design.fitted_dispersion(p, rows)
         log_lik = person_log_likelihood(problem.subset(some), eta.T, dispersion.T, p.cuts, p.person)
         yield with_choices(log_lik.T, design.person[rows.start])
-    everyone = chooser.max(initial=-1) + 1
+    everyone = int(chooser.max(initial=-1)) + 1
     for first in range(n, everyone, 32):
         yield with_choices(np.zeros((min(32, everyone - first), len(p))), first)
 
@@ -158,10 +158,10 @@ def log_likelihood(fit: Fitted) -> Any:
         values[:, start : start + len(chunk)] = chunk.T
         start += len(chunk)
     tree, by = fit.idata.copy(), ("chain", "draw")
-    steps = {name: tree["posterior"][name].values for name in by}
-    values = values.reshape(len(steps["chain"]), len(steps["draw"]), -1)
-    arrays = {"y": ((*by, "row"), values[..., :n])}
+    steps: dict[str, Any] = {name: tree["posterior"][name].values for name in by}
+    by_chain = values.reshape(len(steps["chain"]), len(steps["draw"]), -1)
+    arrays = {"y": ((*by, "row"), by_chain[..., :n])}
     if choices is not None:
-        arrays["choice"] = ((*by, "choice_row"), values[..., n:])
+        arrays["choice"] = ((*by, "choice_row"), by_chain[..., n:])
     tree["log_likelihood"] = xr.DataTree(xr.Dataset(arrays, steps | {"row": fit.design.rows}))
     return tree

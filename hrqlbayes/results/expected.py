@@ -37,20 +37,18 @@ def population_mean(
 ) -> tuple[Floats, Floats]:
     """The population mean over some fitted rows for each set of parameters, and each row's estimate.
 
-    `removed` is, for each person, the share of their difference from the average person that has been taken
-    out of their scores. That share of their covariates' effect gives way to the population's.
+    `removed` (people, covariate columns) is what an adjustment of the scores has taken out of each person's
+    covariates. It is taken out of the prediction too, and the population's spread takes its place.
     """
     p, problem = uncertainty.parameters, design.additive
     times = np.zeros(len(rows)) if design.time is None else design.time[rows]
     keys = [times, *(part.index[rows] for part in (*problem.parts, problem.dispersion))]
     variance: Floats | float = 0.0
-    if not design.covariates.names:
-        removed = None
     if removed is not None:
         keys.append(design.person[rows])
         slopes, own = p.beta[:, len(design.leading_terms) :], _person_covariates(design)
-        share = removed[design.person[rows]]
-        variance = np.mean(share * (2 - share)) * np.vecdot(slopes @ (own.T @ own / len(own)), slopes)
+        lost = (own.T @ own - (own - removed).T @ (own - removed)) / len(own)
+        variance = np.maximum(np.vecdot(slopes @ lost, slopes), 0)
     cell = np.zeros(len(rows), dtype=np.int64)
     for key in keys:
         cell = np.unique(cell * len(rows) + np.unique(key, return_inverse=True)[1], return_inverse=True)[1]
@@ -63,7 +61,7 @@ def population_mean(
             some = rows[first[cells[block]]]
             eta = design.fitted_predictor(p, some, without=["cluster"])
             if removed is not None:
-                eta -= (removed[design.person[some], None] * own[design.person[some]]) @ slopes.T
+                eta -= removed[design.person[some]] @ slopes.T
             means = observable_mean(design, p, some, eta, sd)
             total += counts[cells[block]] @ means
             estimates[cells[block]] = uncertainty.estimate(means)

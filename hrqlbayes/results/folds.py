@@ -1,7 +1,7 @@
 """One fold of a cross-validation: what it leaves out, and how its prediction is held against the data."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.native.libraries import one_blas_thread
 from hrqlbayes.results.expected import clusters, new_scores, parameter_draws, population_mean, recorded
 from hrqlbayes.results.fitted import Refitter
+from hrqlbayes.results.raters import Raters
 from hrqlbayes.results.uncertainty import Posterior, Uncertainty
 
 #: With this many independent people (or clusters), a fold's own spread gives its sampling error.
@@ -21,41 +22,20 @@ MANY = 10
 SIMULATIONS = 2000
 
 
-class Raters(NamedTuple):
-    """How respondents differ, under value = the state's mean + the respondent's effect + noise."""
-
-    effects: Floats
-    """Each respondent's shrunken effect; 0 for one without rows."""
-    reliability: Floats
-    """The share of that effect's variance which its estimate captures."""
-    ratio: float
-    """The variance of the effects over that of the noise."""
+def _ess(values: Floats) -> float:
+    """The bulk ESS of chains laid end to end. They are split in two, so a gap between the halves counts."""
+    return float(convergence(values[None, :, None])[1][0])
 
 
-def raters(y: Floats, state: Ints, person: Ints, n_people: int) -> Raters:
-    """Best linear predictions of the respondents' effects. No fitted model enters, so all share them."""
-    state = np.unique(state, return_inverse=True)[1]
-    per_state, per_person = np.bincount(state), np.bincount(person, minlength=n_people)
-    n, seen = len(y), np.count_nonzero(per_person)
+def _pooled(first: Uncertainty, second: Uncertainty) -> Posterior:
+    arrays: list[Floats] = []
 
-    def about_states(effects: Floats) -> Floats:
-        return y - (np.bincount(state, y - effects[person]) / per_state)[state]
+    def keep(array: Floats) -> Floats:
+        arrays.append(array)
+        return array
 
-    effects, df = np.zeros(n_people), n - seen - len(per_state) + 1
-    if df < 1 or seen < 2:
-        return Raters(effects, effects, 0.0)
-    # The variances by a one-way analysis of variance of the deviations from the states' means.
-    deviations = about_states(effects)
-    between = np.sum(np.bincount(person, deviations, n_people) ** 2 / np.maximum(per_person, 1))
-    noise = max((deviations @ deviations - between) / df, 1e-12)
-    ratio = max(between / (seen - 1) / noise - 1, 0) * (seen - 1) / (n - per_person @ per_person / n)
-    weight = ratio / (1 + ratio * per_person) * (per_person > 0)
-    for _ in range(500):
-        last, effects = effects, weight * np.bincount(person, about_states(effects), n_people)
-        effects -= (per_person > 0) * effects.sum() / seen
-        if np.abs(effects - last).max() < 1e-4 * np.sqrt(noise):
-            break
-    return Raters(effects, weight * per_person, ratio)
+    second.parameters.map(keep)
+    return Posterior(first.parameters.map(lambda array: np.concatenate([array, arrays.pop(0)])))
 
 
 def _pair_sum(values: Floats, groups: Ints) -> float:
@@ -115,9 +95,9 @@ class Folds:
         rows, choices, scores, who = np.flatnonzero(~kept), self._choices(kept), recorded(design), None
         y = scores[rows]
         if self.adjusted and isinstance(design, ValuationDesign):
-            who = raters(scores[kept], design.state[kept], design.person[kept], len(design.people))
+            who = Raters(scores[kept], design.state[kept], design.person[kept], len(design.people))
             y = y - who.effects[design.person[rows]]
-        row = {"n": len(rows), "observed": y.mean(), "converged": True}
+        row: dict[str, Any] = {"n": len(rows), "observed": y.mean(), "converged": True}
         if kept.sum() <= len(design.terms):
             return row | {"note": "Not estimable: too few rows remain."}
         if problems := design.inestimable(design.additive.subset(kept, choices)):
@@ -127,11 +107,19 @@ class Folds:
         except HrqlError as error:
             return row | {"note": f"Not estimable: {error}"}
 
-        values, by_row = population_mean(design, uncertainty, rows, None if who is None else who.reliability)
-        row |= self._interval(uncertainty, values, rows, y - by_row, who, number)
+        removed = None
+        if who is not None and design.covariates.names:
+            removed = np.column_stack([who.effects_on(x) for x in design.additive.parts[1].rows(kept).T])
+        values, by_row = population_mean(design, uncertainty, rows, removed)
         if isinstance(uncertainty, Posterior):
-            row["ess_bulk"] = convergence(values[None, :, None])[1][0]
+            row["ess_bulk"] = _ess(values)
+            if converged and row["ess_bulk"] < MIN_ESS:  # A second run doubles the draws.
+                more, converged = self.refit(kept, choices, number + len(self.fold))
+                uncertainty = _pooled(uncertainty, more)
+                values, by_row = population_mean(design, uncertainty, rows, removed)
+                row["ess_bulk"] = _ess(values)
             converged = converged and row["ess_bulk"] >= MIN_ESS
+        row |= self._interval(uncertainty, values, rows, y - by_row, who, number)
         return row | {"converged": bool(converged), "note": "" if converged else "Did not converge."}
 
     def _interval(
@@ -152,6 +140,7 @@ class Folds:
         units, limits, df = unit.max() + 1, None, 1e9
         if units >= MANY:
             variance = _pair_sum(errors - errors.mean(), unit) * units / (units - 1) / len(rows) ** 2
+            variance += 0 if who is None else who.shared_variance(design.person[rows])
             df = min(df, (units - 1) * (1 + model_sd**2 / max(variance, 1e-100)) ** 2)  # Satterthwaite.
         elif design.spec.family == "gee":
             variance = _moment_variance(design, uncertainty, np.flatnonzero(self.fold != number), rows)
@@ -163,6 +152,7 @@ class Folds:
             if who is not None:  # The adjustment has taken out a part of the respondents' spread.
                 shared = who.ratio * np.bincount(design.person[rows], minlength=len(who.effects)) ** 2
                 noise *= np.sqrt(1 - shared @ who.reliability / (len(rows) + shared.sum()))
+                noise += np.sqrt(who.shared_variance(design.person[rows])) * rng.standard_normal(SIMULATIONS)
             variance, limits = float(noise.var()), np.quantile(means + noise, [0.025, 0.975])
         sd = np.sqrt(model_sd**2 + variance)
         if limits is None:

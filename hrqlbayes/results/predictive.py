@@ -69,7 +69,7 @@ class PredictiveCheck(Shown):
 
 
 def _sums(y: Floats, low: float, high: float) -> Floats:
-    """For each column of scores: three sums of powers, three counts at the ends, and the count in each bin."""
+    """For each column of scores: three sums of powers, three counts at the ends, and each bin's count."""
     unit, studies = (y - low) / (high - low), y.shape[1]
     inside = np.where((y > low) & (y < high), 3 + np.clip(unit * BINS, 0, BINS - 1).astype(np.int64), 2)
     place = np.where(y == low, 0, np.where(y == high, 1, inside)) * studies + np.arange(studies)

@@ -1,0 +1,106 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import hrqlbayes as hb
+from hrqlbayes.results.criteria import log_likelihood, scored_points
+
+JAGS = json.loads(Path(__file__).with_name("lebanon_jags.json").read_text())["fits"]
+
+
+@pytest.fixture(scope="module")
+def study():
+    return hb.load_example("sf6d")
+
+
+@pytest.fixture(scope="module")
+def fits(study):
+    def sample(name):
+        factory = hb.linear_regression if name.startswith("LR") else hb.beta_regression
+        covariates = "age + sex + degree + housing + income + marital" if "COV" in name else None
+        return factory(study, random_effects="RE" in name, covariates=covariates, priors="vague").sample(
+            seed=1
+        )
+
+    return {name: sample(name) for name in JAGS}
+
+
+@pytest.mark.parametrize("name", JAGS)
+def test_fits_agree_with_jags(fits, name):
+    jags, found, summary = JAGS[name], fits[name].criteria(), fits[name].summary()
+    assert list(found.index) == ["DIC", "pD", "mean_deviance", "WAIC", "p_WAIC", "LOO"]
+    for ours in ("DIC", "pD", "mean_deviance", "WAIC"):
+        assert found[ours] == pytest.approx(jags[ours], abs=3)
+    assert set(summary.index) == set(jags["mean"])
+    for term, sd in jags["sd"].items():
+        assert summary.loc[term, "estimate"] == pytest.approx(jags["mean"][term], abs=0.25 * sd)
+        assert summary.loc[term, "sd"] == pytest.approx(sd, rel=0.15)
+
+
+def test_the_linear_model_gives_the_published_column(fits):
+    published = hb.load_example("lebanon_coefficients").query("model == 'LR'").set_index("term")["mean"]
+    terms = list(fits["LR"].design.terms)
+    summary = fits["LR"].summary().loc[terms]
+    allowed = 0.006 + 4 * summary["sd"] / np.sqrt(summary["ess_bulk"])
+    assert ((summary["estimate"] - published[terms]).abs() <= allowed).all()
+
+
+def test_by_person_the_effects_are_integrated_out(fits):
+    fit = fits["LR+RE"]
+    p, design = fit.parameters, fit.design
+    rows = np.flatnonzero(design.person == 100)
+    errors = design.y[rows] - p.beta @ design.additive.design(rows).T
+    covariance = np.exp(2 * p.dispersion)[:, None] * np.eye(len(rows)) + p.person[:, None] ** 2
+    distance = np.vecdot(errors, np.linalg.solve(covariance, errors[..., None])[..., 0])
+    exact = -0.5 * (distance + np.linalg.slogdet(2 * np.pi * covariance)[1])
+    points = scored_points(fit, "person")[0]
+    assert points.mean_log_lik[100] == pytest.approx(exact.mean())
+    assert points.p_waic[100] == pytest.approx(exact.var(ddof=1))
+    assert fit.criteria(unit="person")["pD"] == pytest.approx(28, abs=1.5)
+
+
+def test_arviz_gets_the_same_loo(fits):
+    import arviz
+
+    fit = fits["BR"]
+    tree, p = log_likelihood(fit), fit.parameters
+    assert "log_likelihood" not in fit.idata
+    mean, phi = special.expit(p.beta @ fit.design.additive.design(slice(7, 8))[0]), np.exp(p.dispersion[:, 0])
+    expected = stats.beta.logpdf(fit.design.y[7], mean * phi, (1 - mean) * phi)
+    np.testing.assert_allclose(tree["log_likelihood"]["y"][..., 7].values.ravel(), expected, atol=1e-9)
+    assert -2 * arviz.loo(tree).elpd == pytest.approx(fit.criteria()["LOO"], abs=0.05)
+
+
+def test_a_hybrid_counts_every_choice_and_everyone_who_chose():
+    whole = hb.load_example("eq5d")
+    people, frame, choices = whole.people[:80], whole.frame, whole.choices
+    frame, choices = frame[frame["respondent"].isin(people[10:])], choices[choices["respondent"].isin(people)]
+    study = hb.read_valuations(frame, instrument="EQ-5D-5L", bounds=(-1, 1), choices=choices)
+    fit = hb.linear_regression(study, hybrid=True, random_effects=False).sample(seed=1)
+    rows, persons = (scored_points(fit, unit)[0].mean_log_lik for unit in ("observation", "person"))
+    assert (len(rows), len(persons)) == (len(frame) + len(choices), 80)
+    assert rows.sum() == pytest.approx(persons.sum())
+    last, p = study.choices.iloc[-1], fit.parameters
+    a, b = fit.design.states.matrix(study.instrument.parse([last["state_a"], last["state_b"]])) @ p.beta.T
+    odds = np.exp(p.log_theta[:, 0]) * (a - b) * (1 if last["choice"] == "A" else -1)
+    assert rows[-1] == pytest.approx(special.log_expit(odds).mean())
+
+
+def test_a_high_pareto_k_is_said():
+    fit = hb.linear_regression(hb.load_example("stroke")).sample(seed=1)
+    assert "Pareto k is above" in repr(fit.criteria())
+    assert "Pareto" not in repr(fit.criteria(unit="person"))
+
+
+def test_other_methods(study):
+    ml = hb.linear_regression(study).maximize()
+    assert list(ml.criteria().index) == ["logLik", "AIC", "BIC", "pseudo_R2"]
+    with pytest.raises(hb.ModelError, match="'person'"):
+        ml.criteria(unit="state")
+    with pytest.raises(hb.ModelError, match="no draws"):
+        log_likelihood(ml)
+    with pytest.raises(hb.ModelError, match="no likelihood"):
+        hb.beta_gee(hb.load_example("stroke")).criteria()
