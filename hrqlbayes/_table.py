@@ -1,4 +1,4 @@
-"""A DataFrame that prints with notes beneath it."""
+"""Tables that print with notes beneath them."""
 
 from collections.abc import Sequence
 from html import escape
@@ -18,9 +18,17 @@ class NotedTable(pd.DataFrame):
         return table and table + "".join(f"<p>{escape(note)}</p>" for note in self.attrs.get("notes", ()))
 
 
-def with_notes(table: pd.DataFrame, notes: Sequence[str]) -> pd.DataFrame:
+class NotedSeries(pd.Series):
+    """As `NotedTable`."""
+
+    def __repr__(self) -> str:
+        return "\n".join([self.to_string(), *self.attrs.get("notes", ())])
+
+
+def with_notes(table: pd.DataFrame | pd.Series, notes: Sequence[str]) -> Any:
+    """The table with these notes after any that it has."""
     if not notes:
         return table
-    noted = NotedTable(table)
-    noted.attrs = {**table.attrs, "notes": list(notes)}
+    noted = NotedTable(table) if table.ndim == 2 else NotedSeries(table)
+    noted.attrs = {**table.attrs, "notes": list(dict.fromkeys([*table.attrs.get("notes", ()), *notes]))}
     return noted

@@ -45,6 +45,6 @@ def test_importing_the_package_loads_no_other_library():
     )
 
 
-@pytest.mark.parametrize("name", hb.__all__)
+@pytest.mark.parametrize("name", sorted(set(hb.__all__) - {"__version__"}))
 def test_every_public_name_has_a_docstring(name):
     assert getattr(hb, name).__doc__

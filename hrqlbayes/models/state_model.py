@@ -17,6 +17,11 @@ def _normals(seed: int, count: int) -> Floats:
     return np.random.default_rng(seed).standard_normal(count)
 
 
+def full_health_on(bounds: tuple[float, float]) -> float:
+    """The value of full health: 1, unless the values are on a scale such as 0 to 100."""
+    return 1.0 if bounds[1] < 10 else float(bounds[1])
+
+
 class StateModel:
     """It holds no respondent's answers. `known` are the sorted positions of the states in the study.
 

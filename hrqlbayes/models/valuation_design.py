@@ -14,7 +14,7 @@ from hrqlbayes.models.design import Design
 from hrqlbayes.models.specification import Specification
 from hrqlbayes.models.state_coding import severity
 from hrqlbayes.models.state_effects import step_deviations
-from hrqlbayes.models.state_model import StateModel
+from hrqlbayes.models.state_model import StateModel, full_health_on
 
 
 class ValuationDesign(Design):
@@ -30,8 +30,7 @@ class ValuationDesign(Design):
             raise ModelError("hybrid=True needs paired choices. Give them to read_valuations as choices=.")
         super().__init__(study, spec, spec.covariates)
         self.instrument = study.instrument
-        #: The value of full health: 1, unless the values are on a scale such as 0 to 100.
-        self.full_health = 1.0 if study.bounds[1] < 10 else study.bounds[1]
+        self.full_health = full_health_on(study.bounds)
         self.offset = self.full_health if spec.anchored else 0.0
 
         #: The labels of the valued states, their levels, and for each fitted row its place among them.

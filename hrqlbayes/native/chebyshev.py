@@ -8,7 +8,8 @@ import numpy as np
 from hrqlbayes._types import Floats
 from hrqlbayes.native.routines import Call, Doubles
 
-_BLOCK = 256
+_BLOCK = 128
+_LAST = 20
 
 
 class _Table(NamedTuple):
@@ -30,21 +31,21 @@ def _clenshaw(table: Any) -> None:
         n = min(_BLOCK, t.draws - start)
         for point in range(t.points):
             at = point * t.draws + start
-            for d in range(n):
-                t.scratch[d] = 2 * (t.x[at + d] - t.centre) * t.scale
-                t.scratch[_BLOCK + d] = t.scratch[2 * _BLOCK + d] = 0.0
-            for term in range(t.terms - 1, 0, -4):
+            # The last terms are summed in registers, by a loop of fixed length that the compiler unrolls.
+            for d in range(2 * n):
+                t.scratch[d] = 0.0
+            for term in range(t.terms - 1, _LAST, -4):
                 c = term * t.draws + start
                 for d in range(n):
-                    u, near, far = t.scratch[d], t.scratch[_BLOCK + d], t.scratch[2 * _BLOCK + d]
-                    far = t.coefficients[c + d] + u * near - far
-                    near = t.coefficients[c - t.draws + d] + u * far - near
-                    far = t.coefficients[c - 2 * t.draws + d] + u * near - far
-                    t.scratch[_BLOCK + d] = t.coefficients[c - 3 * t.draws + d] + u * far - near
-                    t.scratch[2 * _BLOCK + d] = far
+                    u, near, far = 2 * (t.x[at + d] - t.centre) * t.scale, t.scratch[d], t.scratch[n + d]
+                    for k in range(4):
+                        near, far = t.coefficients[c - k * t.draws + d] + u * near - far, near
+                    t.scratch[d], t.scratch[n + d] = near, far
             for d in range(n):
-                last = 0.5 * t.scratch[d] * t.scratch[_BLOCK + d] - t.scratch[2 * _BLOCK + d]
-                t.out[at + d] = t.coefficients[start + d] + last
+                u, near, far = 2 * (t.x[at + d] - t.centre) * t.scale, t.scratch[d], t.scratch[n + d]
+                for k in range(_LAST):
+                    near, far = t.coefficients[(_LAST - k) * t.draws + start + d] + u * near - far, near
+                t.out[at + d] = t.coefficients[start + d] + 0.5 * u * near - far
 
 
 def terms_needed(low: float, high: float) -> int:
@@ -62,11 +63,12 @@ class Series:
         values = function(np.repeat((self._centre + self._half * np.cos(angles))[:, None], draws, axis=1))
         self._coefficients = np.cos(np.outer(np.arange(terms), angles)) @ values * (2 / terms)
         self._coefficients[0] /= 2
+        self._coefficients = np.pad(self._coefficients, ((0, max(_LAST + 1 - terms, 0)), (0, 0)))
 
     def __call__(self, x: Floats) -> Floats:
         terms, draws = self._coefficients.shape
         x = np.ascontiguousarray(np.broadcast_to(x, (len(x), draws)), dtype=np.float64)
-        out, scratch = np.empty_like(x), np.empty(3 * _BLOCK)
+        out, scratch = np.empty_like(x), np.empty(2 * _BLOCK)
         table = _Table(
             len(x), draws, terms, self._centre, 1 / self._half, self._coefficients, x, out, scratch
         )

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
+from hrqlbayes._table import with_notes
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.display import count
 from hrqlbayes.errors import ModelError
@@ -19,9 +20,8 @@ from hrqlbayes.models.specification import choose
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.native.libraries import one_blas_thread
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.noted_series import noted
 
-#: About how many log-likelihoods a pass holds at once, and the most that `log_likelihood` hands out.
+#: About how many log-likelihoods a pass holds at once, and the most that `with_log_likelihood` hands out.
 _CHUNK, MAX_VALUES = 2**18, 250_000_000
 _scored: WeakKeyDictionary[Fitted, dict[str, tuple[Pointwise, float]]] = WeakKeyDictionary()
 
@@ -132,12 +132,12 @@ def criteria(fit: Fitted, *, unit: str = "observation") -> pd.Series:
     if fit.method == "GEE":
         raise ModelError("A GEE has no likelihood, so it has no criteria. Use errors() or cross_validate().")
     if fit.method == "ML":
-        return noted(fit.likelihood_criteria(), fit.caveats)  # type: ignore[attr-defined]
+        return with_notes(fit.likelihood_criteria(), fit.caveats)  # type: ignore[attr-defined]
     figures = pd.Series(information_criteria(*scored_points(fit, unit))).drop("p_LOO")
-    return noted(figures, [*filter(None, [high_pareto_k(fit, unit)[1]]), *fit.caveats])
+    return with_notes(figures, [*filter(None, [high_pareto_k(fit, unit)[1]]), *fit.caveats])
 
 
-def log_likelihood(fit: Fitted) -> Any:
+def with_log_likelihood(fit: Fitted) -> Any:
     """A copy of `idata` with a `log_likelihood` group, for ArviZ's `loo` and `compare`.
 
     `y` holds each score's log-likelihood given the person's effects; a hybrid model has `choice` too.

@@ -6,7 +6,7 @@ import pandas as pd
 
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.results.agreement import task_agreement
-from hrqlbayes.results.criteria import criteria
+from hrqlbayes.results.criteria import criteria, with_log_likelihood
 from hrqlbayes.results.cross_validation import cross_validate
 from hrqlbayes.results.exclusions import exclusion_sensitivity
 from hrqlbayes.results.fitted import Fitted
@@ -41,6 +41,7 @@ class Fit(Fitted):
 
     # How well it fits
     criteria = criteria
+    with_log_likelihood = with_log_likelihood
     errors = errors
     residuals = residuals
     person_effects = person_effects

@@ -13,7 +13,7 @@ from hrqlbayes.families.beta import Beta
 from hrqlbayes.families.normal import Normal
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.specification import Specification, choose, is_number
-from hrqlbayes.models.state_model import StateModel
+from hrqlbayes.models.state_model import StateModel, full_health_on
 from hrqlbayes.results.population import Population
 from hrqlbayes.results.state_values import StateValues
 from hrqlbayes.results.uncertainty import Posterior
@@ -46,7 +46,7 @@ def published_values(coefficients: Any, instrument: Instrument, link: str, bound
     beta, none = numbers(given[list(model.terms)])[0][None], np.empty((1, 0))
     family = (Normal if link == "identity" else Beta)((float(bounds[0]), float(bounds[1])))
     everyone = Population(family, none, np.zeros(1), np.zeros((1, 1)), np.ones((1, 1)))
-    full_health = 1.0 if bounds[1] < 10 else float(bounds[1])
+    full_health = full_health_on(bounds)
     return StateValues(
         model, spec, Posterior(Parameters(beta, none, none, none, none)), everyone, full_health
     )

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import hrqlbayes as hb
-from hrqlbayes.results.criteria import log_likelihood, scored_points
+from hrqlbayes.results.criteria import scored_points
 
 JAGS = json.loads(Path(__file__).with_name("lebanon_jags.json").read_text())["fits"]
 
@@ -66,7 +66,7 @@ def test_arviz_gets_the_same_loo(fits):
     import arviz
 
     fit = fits["BR"]
-    tree, p = log_likelihood(fit), fit.parameters
+    tree, p = fit.with_log_likelihood(), fit.parameters
     assert "log_likelihood" not in fit.idata
     mean, phi = special.expit(p.beta @ fit.design.additive.design(slice(7, 8))[0]), np.exp(p.dispersion[:, 0])
     expected = stats.beta.logpdf(fit.design.y[7], mean * phi, (1 - mean) * phi)
@@ -101,6 +101,6 @@ def test_other_methods(study):
     with pytest.raises(hb.ModelError, match="'person'"):
         ml.criteria(unit="state")
     with pytest.raises(hb.ModelError, match="no draws"):
-        log_likelihood(ml)
+        ml.with_log_likelihood()
     with pytest.raises(hb.ModelError, match="no likelihood"):
         hb.beta_gee(hb.load_example("stroke")).criteria()
