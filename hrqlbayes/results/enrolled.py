@@ -146,7 +146,20 @@ class Enrolled:
         unexplained = np.sqrt(np.maximum(design.random_sd(p, self.elapsed[visit]) ** 2 - effect.var(), 0))
         means = np.full(len(known), np.nan)
         means[known] = design.family.mean((eta + effect[known])[:, None], p.cuts, unexplained)[:, 0]
-        return means
+        return means + self._working_effects
+
+    @cached_property
+    def _working_effects(self) -> Floats:
+        """A GEE has no person effects, but its working correlation makes it act as if it had these."""
+        fit, design, effects = self.fit, self.design, np.zeros(len(self.ids))
+        correlation = np.asarray(getattr(fit, "working_correlation", [[1.0]]))
+        if len(correlation) > 1:
+            rho = max(0.0, float(correlation[np.triu_indices(len(correlation), 1)].mean()))
+            p = fit.parameters.map(lambda sets: sets[:1])
+            fitted = design.family.mean(design.fitted_predictor(p, slice(None)), p.cuts, np.zeros(1))[:, 0]
+            totals, sizes = np.bincount(design.person, design.y - fitted), np.bincount(design.person)
+            effects[self.ids.get_indexer(design.people)] = rho * totals / (1 + (sizes - 1) * rho)
+        return effects
 
     @cached_property
     def _effects(self) -> Floats:
