@@ -1,0 +1,26 @@
+site_name: hrqlbayes
+theme: readthedocs
+use_directory_urls: false
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - Getting started: index.md
+  - Guides:
+      - value-sets.md
+      - trials.md
+      - choosing.md
+      - data.md
+      - evaluation.md
+      - command-line.md
+  - Reference:
+      - api.md
+      - instruments.md
+      - priors.md
+      - methods.md
+      - papers.md
+      - file-format.md
+  - Evidence:
+      - validation.md
+      - speed.md
+  - architecture.md
