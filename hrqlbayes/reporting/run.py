@@ -1,0 +1,112 @@
+"""A whole analysis into a folder. A rerun reuses the fits and cross-validations that still hold."""
+
+import hashlib
+import json
+import re
+import secrets
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hrqlbayes.reporting.analysis import Analysis, Plan, at
+from hrqlbayes.reporting.document import Document, Figure, Table
+from hrqlbayes.reporting.folder import Folder
+from hrqlbayes.reporting.page import as_html, as_text
+from hrqlbayes.reporting.report import assemble
+from hrqlbayes.reporting.spreadsheets import as_csv_files, as_workbook
+from hrqlbayes.results.cross_validation import CrossValidation
+from hrqlbayes.results.netcdf import versions
+from hrqlbayes.results.storage import load
+
+_PRINTED = ("criteria", "ml_criteria", "errors", "validation", "value_sets", "contrasts", "qalys")
+_DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)\d")  # Windows allows no file of these names.
+
+
+def _hash(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def file_stems(names: Iterable[str]) -> dict[str, str]:
+    """For each model a distinct file name of letters, digits and hyphens."""
+    stems = {name: "-".join(re.findall(r"[^\W_]+", name.casefold()))[:50] for name in names}
+    taken = list(stems.values())
+    return {
+        name: stem
+        if stem and taken.count(stem) == 1 and not _DEVICES.fullmatch(stem)
+        else f"{stem or 'model'}_{_hash(name)[:8]}"
+        for name, stem in stems.items()
+    }
+
+
+def _key(plan: Plan, seed: int) -> str:
+    """All that a stored fit depends on. That includes what it says of its file, which the report repeats."""
+    study = plan.design.study
+    origin = study.source, study.source_rows.tolist(), study.dropped.to_csv()
+    model = plan.design.spec.to_dict(), plan.method, plan.settings, seed if plan.method == "mcmc" else None
+    return _hash(study.fingerprint, origin, model, versions())
+
+
+def _as_json(result: CrossValidation) -> bytes:
+    table = result.table.to_dict("tight")
+    return json.dumps([table, result.leave_out, result.observed, result.caveats]).encode()
+
+
+def _from_json(content: bytes) -> CrossValidation:
+    table, leave_out, observed, caveats = json.loads(content)
+    return CrossValidation(pd.DataFrame.from_dict(table, "tight"), leave_out, observed, tuple(caveats))
+
+
+def _write(document: Document, folder: Folder, stems: Mapping[str, str]) -> None:
+    for name, content in as_csv_files(document.exported).items():
+        folder.write(f"tables/{name}", content)
+    folder.write("tables.xlsx", as_workbook(document.exported))
+    for name, values in document.value_sets.items():
+        folder.write(f"value-sets/{stems[name]}.csv", values.to_csv)
+    for figure in document.all(Figure):
+        folder.write(f"figures/{figure.name}.png", figure.image[0])
+    # It comes last, so a folder with a report holds a finished run.
+    folder.write("report.html", as_html(document))
+
+
+def run(analysis: Analysis, out: Path) -> list[str]:
+    """Fit, validate and report, saying each step. Return a sentence for whatever did not converge."""
+    folder, stems = Folder(out), file_stems(analysis.models)
+    # A seed that was drawn for this folder is kept, or no run without one could resume.
+    seed = folder.seed = next(s for s in (analysis.seed, folder.seed, secrets.randbits(31)) if s is not None)
+    fit_files = {name: f"fits/{stem}.nc" for name, stem in stems.items()}
+    fold_files = {name: f"fits/{stems[name]}.folds.json" for name in analysis.validation}
+    keys = {fit_files[name]: _key(plan, seed) for name, plan in analysis.models.items()}
+    keys |= {fold_files[name]: _hash(keys[fit_files[name]], own) for name, own in analysis.validation.items()}
+    folder.check_free([*keys, "report.html", "tables.xlsx"])
+    for path in folder.keep_only(keys):
+        print(f"A file had changed since the last run. It is kept as {path}")
+    source, size, *_ = analysis.study.describe().sentences
+    print(f"{source}: {size} Seed {seed}.")
+
+    fits, validated = {}, {}
+    for number, (name, plan) in enumerate(analysis.models.items(), 1):
+        file = fit_files[name]
+        print(f"[{number}/{len(stems)}] {'Reusing' if file in folder else 'Fitting'} {name}")
+        with at(f"[models.{name}]"):
+            if file not in folder:
+                folder.write(file, plan.fit(seed).save, keys[file])
+            # Even a new fit is read back, so that a resumed run gives the same digits as an unbroken one.
+            fits[name] = load(out / file)
+    for name, options in analysis.validation.items():
+        file = fold_files[name]
+        print(f"{'Reusing the cross-validation of' if file in folder else 'Cross-validating'} {name}")
+        if file not in folder:
+            with at(f"[validation] of {name}"):
+                folder.write(file, _as_json(fits[name].cross_validate(**options)), keys[file])
+        validated[name] = _from_json((out / file).read_bytes())
+
+    print("Making the tables, figures and report")
+    document = assemble(fits, validated, analysis.report)
+    _write(document, folder, stems)
+    for table in document.all(Table):
+        if table.name in _PRINTED:
+            print(f"\n{as_text(table)}")
+    print(f"\nThe report is {out / 'report.html'}")
+    return list(document.warnings)

@@ -1,0 +1,273 @@
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hrqlbayes as hb
+from hrqlbayes.data.examples import example_path
+from hrqlbayes.reporting import keys
+from hrqlbayes.reporting.analysis import read_analysis
+from hrqlbayes.reporting.cli import BUNDLED, main
+from hrqlbayes.reporting.run import file_stems
+
+DATA = """
+[data]
+kind = "valuations"
+file = "values.csv"
+instrument = { name = "mine", dimensions = { pain = 3, mood = 3 } }
+"""
+ANALYSIS = f"""seed = 5
+{DATA}
+[models.beta]
+family = "beta"
+[models.linear]
+family = "linear"
+method = "ml"
+[validation]
+only = [22, 31]
+"""
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """A study in a folder that is not the current one."""
+    rng, home = np.random.default_rng(0), tmp_path / "study"
+    rows = [(i, 10 * a + b, 0.95 - 0.1 * (a + b)) for i in range(30) for a in (1, 2, 3) for b in (1, 2, 3)]
+    table = pd.DataFrame(rows, columns=["respondent", "state", "value"])
+    table["value"] += rng.uniform(-0.1, 0.1, len(table)) + rng.uniform(-0.1, 0.1, 30).repeat(9)
+    home.mkdir()
+    table.to_csv(home / "values.csv", index=False)
+    monkeypatch.chdir(tmp_path)
+    return home
+
+
+@pytest.fixture
+def command(home, capsys):
+    def run(text, name="run"):
+        (home / "a.toml").write_text(text, encoding="utf-8")
+        status = main([name, "study/a.toml"])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def steps(out):
+    return re.findall(r"(?:Fitting|Reusing|Cross-validating) .*", out)
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "hrqlbayes"]
+    done = subprocess.run([*command, "--help"], capture_output=True, text=True, check=True)
+    assert "demo" in done.stdout
+    assert not re.search("numpy|pandas|jinja2", done.stderr)
+    assert hb.__version__ in subprocess.run([*command, "--version"], capture_output=True, text=True).stdout
+
+
+def test_a_rerun_reuses_only_what_is_unchanged(command, home):
+    out = home / "a-results"
+    assert command(ANALYSIS)[0] == 0
+    study = hb.read_valuations(home / "values.csv", instrument=hb.Instrument("mine", {"pain": 3, "mood": 3}))
+    direct = hb.beta_regression(study).sample(seed=5)
+    np.testing.assert_array_equal(hb.load(out / "fits/beta.nc").parameters.beta, direct.parameters.beta)
+    tables = {path: path.read_bytes() for path in out.glob("tables/*") if path.stem != "provenance"}
+
+    assert all(step.startswith("Reusing") for step in steps(command(ANALYSIS)[1]))
+    assert tables == {path: path.read_bytes() for path in tables}
+
+    (out / "tables/mine.txt").write_text("mine")
+    (out / "tables.xlsx").write_text("edited")
+    changed = ANALYSIS.replace('[models.beta]\nfamily = "beta"\n', "").replace("only", "leave_out = false\n#")
+    assert steps(command(changed)[1]) == ["Reusing linear"]
+    assert os.listdir(out / "fits") == ["linear.nc"]
+    assert not (out / "tables/validation.csv").exists()
+    assert not (out / "value-sets/beta.csv").exists()
+    assert (out / "tables/mine.txt").read_text() == "mine"
+    assert (out / "edited/tables-1.xlsx").read_text() == "edited"
+
+
+def test_whatever_a_fit_depends_on_changes_its_key(home):
+    from hrqlbayes.reporting.run import _key
+
+    def key(text):
+        (home / "a.toml").write_text(text)
+        analysis = read_analysis(home / "a.toml")
+        return _key(analysis.models["beta"], analysis.seed)
+
+    first = key(ANALYSIS)
+    assert key('title = "New"\n' + ANALYSIS.replace('method = "ml"', "")) == first
+    others = [
+        key(ANALYSIS.replace("seed = 5", "seed = 6")),
+        key(ANALYSIS + "[sampling]\ndraws = 500"),
+        key(ANALYSIS + "[[exclude]]\nids = 3"),
+        key(ANALYSIS.replace('family = "beta"', 'family = "beta"\npriors = "vague"')),
+        key(ANALYSIS.replace("[data]", "[data]\nbounds = [-1, 1]")),
+    ]
+    with (home / "values.csv").open("a") as file:
+        file.write("99,22,0.5\n")
+    assert len({first, *others, key(ANALYSIS)}) == 7
+
+
+def test_a_seed_is_drawn_recorded_and_kept_and_a_failure_to_converge_is_said(command, home):
+    text = DATA + '[models.short]\nfamily = "beta"\ndraws = 10\n[validation]\nleave_out = false'
+    status, out, err = command(text)
+    assert (status, "short: NOT CONVERGED" in err) == (3, True)
+    seed = hb.load(home / "a-results/fits/short.nc").seed
+    assert f"Seed {seed}." in out
+    assert "NOT CONVERGED" in (home / "a-results/report.html").read_text(encoding="utf-8")
+    status, out, _ = command(text)
+    assert (status, steps(out)) == (3, ["Reusing short"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("seed", "sead", "Did you mean 'seed'"),
+        ("seed = 5", 'seed = "5"', "must be a whole number"),
+        ("seed = 5", "seed = ", "not valid TOML.*line 1"),
+        ('kind = "valuations"', "", "kind is missing"),
+        ("values.csv", "none.csv", "none.csv"),
+        ("[data]", '[data]\nvalue = "tto"', "tto"),
+        ("[data]", "[data]\nbounds = 1", "two numbers"),
+        ('method = "ml"', 'covariate = "age"', r"\[models.linear\].*Did you mean 'covariates'"),
+        ('method = "ml"', 'method = "ml"\nmonotone = true', r"\[models.linear\].*monotone"),
+        ('method = "ml"', 'method = "ml"\ndraws = 100', "no key 'draws'"),
+        ('method = "ml"', "monotone = 1", "true or false"),
+        ('method = "ml"', "covariates = \"I(open('ran', 'w'))\"", r"\[models.linear\]"),
+        ('"linear"\nmethod = "ml"', '"gee"', "scores over time"),
+        ("[22, 31]", "[44]", r"\[validation\]"),
+        ("only = [22, 31]", 'models = ["betta"]', "Did you mean 'beta'"),
+        ("only = [22, 31]", '[report]\nmain = "best"', r"\[report\].*no model 'best'"),
+        ("only = [22, 31]", '[[exclude]]\nrule = "odd"', "no exclusion rule"),
+    ],
+)
+def test_a_mistake_gives_one_message_before_anything_is_fitted(command, home, old, new, message):
+    status, out, err = command(ANALYSIS.replace(old, new))
+    assert (status, out, err.count("hrqlbayes: error:")) == (1, "", 1)
+    assert re.search(message, err)
+    assert sorted(os.listdir(home)) == ["a.toml", "values.csv"]
+    assert os.listdir() == ["study"]
+
+
+def test_the_keys_are_the_arguments_of_the_library():
+    from inspect import signature
+
+    def arguments(function):
+        return set(list(signature(function).parameters)[1:])
+
+    assert set(keys.DATA["valuations"]) - {"kind", "file"} == arguments(hb.read_valuations)
+    assert set(keys.DATA["scores"]) - {"kind", "file"} == arguments(hb.read_scores)
+    for family, factory in {"beta": hb.beta_regression, "linear": hb.linear_regression}.items():
+        assert set(keys.MODEL[family]) - {"family", "method", "borrow"} == arguments(factory)
+    assert set(keys.MODEL["gee"] | keys.SETTINGS["gee"]) - {"family"} == arguments(hb.beta_gee)
+
+
+def test_files_of_others_are_never_overwritten(command, home):
+    (home / "a-results").mkdir()
+    (home / "a-results/report.html").write_text("mine")
+    status, out, err = command(ANALYSIS)
+    assert (status, out, "was not written by hrqlbayes" in err) == (1, "", True)
+    assert main(["init", "study/values.csv"]) == 1
+    assert (home / "a-results/report.html").read_text() == "mine"
+    assert (home / "values.csv").read_text().startswith("respondent")
+
+
+def test_names_and_records_stay_within_the_folder(home):
+    from hrqlbayes.reporting.folder import RECORD, Folder
+
+    stems = file_stems(["../../x", "/x", "X", "..", "", "con", "BR + RE", "long" * 100])
+    assert stems["BR + RE"] == "br-re"
+    assert len(set(stems.values())) == 8
+    assert all(re.fullmatch(r"[\w-]{1,60}", stem) and stem != "con" for stem in stems.values())
+    (home / "out").mkdir()
+    record = {"seed": 1, "files": {"../values.csv": {"key": None, "sha256": None}}}
+    (home / "out" / RECORD).write_text(json.dumps(record))
+    Folder(home / "out").keep_only({})
+    assert (home / "values.csv").exists()
+
+
+@pytest.mark.parametrize("kind", ["valuations", "scores"])
+def test_the_starting_files_pass_the_check(kind, capsys):
+    if kind == "valuations":
+        shutil.copy(example_path("sf6d"), "valuations.csv")
+    else:
+        table = pd.read_csv(example_path("cohort")).rename(columns={"year": "time", "sf6d": "score"})
+        table.to_csv("scores.csv", index=False)
+    assert main(["init", "--kind", kind]) == 0
+    assert main(["check"]) == 0
+    assert "beta: " in capsys.readouterr().out
+    assert not os.path.exists("analysis-results")
+
+
+def test_a_trial_in_wide_form(command, home):
+    table = pd.read_csv(example_path("trial")).dropna(subset="utility")
+    table.pivot(index=["subject", "arm"], columns="month", values="utility").add_prefix("u").to_csv(
+        home / "t.csv"
+    )
+    status, out, err = command("""
+[data]
+kind = "scores"
+file = "t.csv"
+wide = { 0 = "u0", 3 = "u3", 6 = "u6", 12 = "u12" }
+bounds = [-0.594, 1]
+utility = true
+time_unit = "months"
+arm = "arm"
+reference = { arm = "control" }
+[models.marginal]
+family = "gee"
+correlation = "ar1"
+correction = false
+[validation]
+only = ["S001", "S002"]
+""")
+    assert status == 0, err
+    fit = hb.load(home / "a-results/fits/marginal.nc")
+    assert (fit.correlation, fit.data.visits) == ("ar1", (0, 3, 6, 12))
+    assert "QALY" in out
+    assert pd.read_csv(home / "a-results/tables/folds.csv")["subject"].tolist() == ["S001", "S002"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_ctrl_c_exits_cleanly_and_the_run_resumes(command, home):
+    slow = '[models.slow]\nfamily = "beta"\ntune = 1_000_000\n'
+    text = DATA + '[validation]\nleave_out = false\n[models.quick]\nfamily = "linear"\nmethod = "ml"\n'
+    (home / "a.toml").write_text(text + slow)
+    arguments = [sys.executable, "-m", "hrqlbayes", "run", "study/a.toml"]
+    with subprocess.Popen(
+        arguments,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        next(line for line in process.stdout if "Fitting slow" in line)
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(1)
+        process.send_signal(signal.SIGINT)
+        err = process.communicate(timeout=120)[1]
+    assert (process.returncode, "Traceback" in err) == (130, False)
+    assert not (home / "a-results/report.html").exists()
+    assert steps(command(text)[1]) == ["Reusing quick"]
+
+
+def test_the_demo_has_the_papers_six_models():
+    plans = read_analysis(BUNDLED / "demo.toml").models.values()
+    found = {(p.design.spec.family, p.design.effects, len(p.design.covariates.variables)) for p in plans}
+    assert found == {(family, *rest) for family in ("linear", "beta") for rest in ((0, 0), (1, 0), (1, 6))}
+
+
+@pytest.mark.slow
+def test_the_demo(capsys):
+    assert main(["demo"]) == 0
+    assert re.search(r"DIC.*WAIC(.|\n)*86,700", capsys.readouterr().out)
+    compared = pd.read_csv("hrqlbayes-demo/tables/comparison.csv", index_col="model")
+    assert compared["DIC"].idxmin().startswith("BR + RE")
+    assert len(pd.read_csv("hrqlbayes-demo/value-sets/br-re.csv")) == 18_000
+    assert {"states.png", "left_out.png"} <= set(os.listdir("hrqlbayes-demo/figures"))
