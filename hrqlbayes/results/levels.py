@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes.data.cells import listing
+from hrqlbayes.data.covariates import match_level
 from hrqlbayes.errors import ModelError
 from hrqlbayes.results.enrolled import Enrolled
 from hrqlbayes.results.population import given_covariates
@@ -60,6 +61,8 @@ def _checked(enrolled: Enrolled, name: str, values: Any) -> list[Any]:
     if not values:
         raise ModelError(f"No values are listed for {name!r}. Give some, or None for all.")
     given_covariates(enrolled.design, pd.DataFrame({name: values}))
+    if known := enrolled.design.covariates.factors.get(name):
+        return list(dict.fromkeys(own if own in known else match_level(own, known, name) for own in values))
     return values
 
 

@@ -14,7 +14,7 @@ from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.models.specification import choose, is_number
 from hrqlbayes.results import baseline
-from hrqlbayes.results.enrolled import Enrolled
+from hrqlbayes.results.enrolled import MAX_SCHEDULED, Enrolled
 from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.levels import By, difference_labels, grid, label
 from hrqlbayes.results.means import require_time
@@ -152,6 +152,11 @@ def tipping_point(
     if visit is not None if outcome == "qalys" else (horizon is not None or discount):
         raise ModelError("visit= is for outcome='contrast'; horizon= and discount= are for outcome='qalys'.")
     enrolled = Enrolled(fit, "tipping_point()")
+    if len(enrolled.labels) > MAX_SCHEDULED:
+        raise ModelError(
+            f"With {len(enrolled.labels):,} distinct times there is no schedule by which a score is missing; "
+            f"the limit is {MAX_SCHEDULED}. Use the planned time of each visit."
+        )
     means, levels = Standardiser(enrolled), one_variable(enrolled, by)
     name, groups = next(iter(levels.items()), ("arm", []))
     if len(groups) != 2:
@@ -242,7 +247,9 @@ def _missing(enrolled: Enrolled, survival: Survival, visits: Ints, weights: Floa
     result = []
     for group, own in enumerate(parts):
         expected, shares, unit = map(np.concatenate, zip(*own, strict=True))
-        sizes = np.bincount(units[known & (survival.group == group)])
+        # A mean at one visit is per person alive; a QALY is per person enrolled.
+        counted = survival.weights(visits[0]) if len(visits) == 1 else 1.0
+        sizes = np.bincount(units, counted * (known & (survival.group == group)))
         result.append(_Missing(expected, shares, unit, sizes / sizes.sum(), study.bounds))
     return result
 
