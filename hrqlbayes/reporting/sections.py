@@ -103,7 +103,7 @@ def coefficients(fits: Fits) -> Iterator[Item]:
     }
     table = by_model("coefficients", "Estimates with 95% intervals.", summaries, *merged_notes(scales))
     terms = [term for fit in fits.values() for term in fit.design.terms]
-    order = dict.fromkeys([*terms, *table.frame.index.get_level_values(1)])
+    order = dict.fromkeys(["Intercept", *terms, *table.frame.index.get_level_values(1)])
     rows = [(name, term) for term in order for name in fits if term in summaries[name].index]
     yield Table(table.name, table.caption, table.frame.loc[rows, COLUMNS], table.notes, across=True)
 
@@ -175,7 +175,7 @@ def validation(fits: Fits, main: str, results: Mapping[str, CrossValidation]) ->
         if any(fit.design.effects for fit in fits.values()):
             caption += " It includes the person effects, whose shrinkage alone gives a rising trend."
         yield Figure("residuals", caption, partial(tables.plot_residuals, fits))
-    if fits[main].method != "GEE":
+    if fits[main].method != "GEE" and fits[main].diagnostics().converged:
         check = fits[main].predictive_check()
         caption = f"The data beside studies replicated from {main}."
         yield Table("predictive_check", caption, pd.DataFrame(check.table), check.caveats, on_page=False)

@@ -168,6 +168,16 @@ def test_the_keys_are_the_arguments_of_the_library():
     assert set(keys.MODEL["gee"] | keys.SETTINGS["gee"]) - {"family"} == arguments(hb.beta_gee)
 
 
+def test_a_model_borrows_from_a_file_beside_the_analysis(home):
+    (home / "a.toml").write_text(ANALYSIS)
+    earlier = read_analysis(home / "a.toml").models["linear"].fit(seed=1)
+    earlier.save(home / "earlier.nc")
+    borrowing = 'borrow = { fit = "earlier.nc", discount = 0.5 }'
+    (home / "a.toml").write_text(ANALYSIS.replace('method = "ml"', borrowing))
+    priors = read_analysis(home / "a.toml").models["linear"].design.spec.priors
+    assert priors == hb.borrow(earlier, discount=0.5)
+
+
 def test_files_of_others_are_never_overwritten(command, home):
     (home / "a-results").mkdir()
     (home / "a-results/report.html").write_text("mine")
