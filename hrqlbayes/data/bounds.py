@@ -21,6 +21,11 @@ def checked_bounds(bounds: Any) -> tuple[float, float]:
     return lower, upper
 
 
+def full_health_on(bounds: tuple[float, float]) -> float:
+    """The value of full health: 1, unless the values are on a scale such as 0 to 100."""
+    return 1.0 if bounds[1] < 10 else float(bounds[1])
+
+
 def within(values: Floats, bounds: tuple[float, float]) -> tuple[Floats, Bools]:
     """The values, with those a rounding error past a bound put on it; and which lie truly outside."""
     clipped = np.clip(values, *bounds)

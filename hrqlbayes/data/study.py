@@ -175,8 +175,8 @@ class Study(Shown):
         ----------
         rule
             For valuations: ``"same_value"`` (every state got the same value), ``"reversed"`` (worse states
-            got higher values on the whole) or ``"too_few"`` (fewer than three states valued). For scores:
-            ``"no_scores"`` or ``"no_baseline"``.
+            got higher values on the whole) or ``"too_few"`` (only one or two states valued; those who
+            only made choices stay). For scores: ``"no_scores"`` or ``"no_baseline"``.
         ids
             One id or several.
         flag

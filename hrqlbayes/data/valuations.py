@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Ints
+from hrqlbayes.data.bounds import full_health_on
 from hrqlbayes.data.instruments import Instrument
 from hrqlbayes.data.study import Description, Study
 from hrqlbayes.display import count
@@ -111,9 +112,10 @@ class Valuations(Study):
         -------
         ``respondents`` (with ``by`` only), ``answers``, their ``mean``; ``same_value`` and ``reversed``, as
         in `exclude` (true or false, or with ``by`` the share of respondents); the shares of answers
-        ``at_minus_one``, ``at_zero`` and ``at_one``; ``dominated_pairs``, the pairs of a respondent's states
-        in which one is nowhere better and somewhere worse; and the number and share of these in which the
-        worse state got the higher value, ``inconsistent_pairs`` and ``inconsistent_share``.
+        ``at_minus_one``, ``at_zero`` and ``at_one`` (100 on a scale to 100); ``dominated_pairs``, the pairs
+        of a respondent's states in which one is nowhere better and somewhere worse; and the number and share
+        of these in which the worse state got the higher value, ``inconsistent_pairs`` and
+        ``inconsistent_share``.
         """
         people, values = self._frame["respondent"], self._frame["value"]
         levels = self.instrument.parse(self._frame["state"])
@@ -122,7 +124,8 @@ class Valuations(Study):
         if by is not None:
             keys = self._frame[self._find(by, "named in by=")]
             keys = self.column(by) if self.column(by).dtype == "category" else keys
-        spikes = {"at_minus_one": values == -1, "at_zero": values == 0, "at_one": values == 1}
+        one = full_health_on(self.bounds)
+        spikes = {"at_minus_one": values == -one, "at_zero": values == 0, "at_one": values == one}
         answers = pd.DataFrame({"mean": values, **spikes}).groupby(keys, dropna=False)
         marks = pd.DataFrame(
             {"same_value": people.isin(_same_value(self)), "reversed": people.isin(_reversed(self))}

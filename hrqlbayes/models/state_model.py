@@ -14,12 +14,8 @@ from hrqlbayes.models.state_effects import smooth_components
 
 @lru_cache(maxsize=2)
 def _normals(seed: int, count: int) -> Floats:
-    return np.random.default_rng(seed).standard_normal(count)
-
-
-def full_health_on(bounds: tuple[float, float]) -> float:
-    """The value of full health: 1, unless the values are on a scale such as 0 to 100."""
-    return 1.0 if bounds[1] < 10 else float(bounds[1])
+    # NumPy freezes the stream of RandomState, but not of Generator, and a stored fit must not change.
+    return np.random.RandomState(np.random.PCG64(seed)).standard_normal(count)
 
 
 class StateModel:

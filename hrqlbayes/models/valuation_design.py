@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats, Ints
+from hrqlbayes.data.bounds import full_health_on
 from hrqlbayes.data.valuations import Valuations
 from hrqlbayes.errors import ModelError
 from hrqlbayes.inference.problem import Choices, Part, Problem
@@ -14,7 +15,7 @@ from hrqlbayes.models.design import Design
 from hrqlbayes.models.specification import Specification
 from hrqlbayes.models.state_coding import severity
 from hrqlbayes.models.state_effects import step_deviations
-from hrqlbayes.models.state_model import StateModel, full_health_on
+from hrqlbayes.models.state_model import StateModel
 
 
 class ValuationDesign(Design):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hrqlbayes.data.bounds import full_health_on
 from hrqlbayes.data.cells import listing, numbers
 from hrqlbayes.data.instruments import Instrument
 from hrqlbayes.errors import DataError, ModelError
@@ -13,7 +14,7 @@ from hrqlbayes.families.beta import Beta
 from hrqlbayes.families.normal import Normal
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.specification import Specification, choose, is_number
-from hrqlbayes.models.state_model import StateModel, full_health_on
+from hrqlbayes.models.state_model import StateModel
 from hrqlbayes.results.population import Population
 from hrqlbayes.results.state_values import StateValues
 from hrqlbayes.results.uncertainty import Posterior
