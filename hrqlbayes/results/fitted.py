@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -67,7 +68,7 @@ class Fitted(Shown, ABC):
 
     def diagnostics(self) -> Diagnostics:
         """The convergence checks: `.converged`, `.table`, and a sentence for each problem."""
-        return self._diagnostics
+        return replace(self._diagnostics, table=self._diagnostics.table.copy())
 
     def warn_if_unconverged(self) -> Self:
         if not self._diagnostics.converged:

@@ -132,7 +132,7 @@ class MCMCFit(Fit):
 
     def summary(self) -> pd.DataFrame:
         """By term: the posterior mean, SD and 95% equal-tailed interval, R-hat, and bulk and tail ESS."""
-        checks = self._diagnostics.table
+        checks = self.diagnostics().table
         table = self.uncertainty.table(self.design.reported(self.parameters).T, checks.index)
         return self.annotate(pd.concat([table, checks], axis=1))
 
