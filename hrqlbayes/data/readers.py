@@ -89,6 +89,7 @@ def read_valuations(
     """
     instrument, bounds = get_instrument(instrument), checked_bounds(bounds)
     _check_choice("coding", coding, valuation_rows.CODINGS)
+    _needed([("respondent", respondent), ("value", value)])
     states = valuation_rows.state_columns(state, instrument)
     columns = VALUATIONS.columns(respondent=respondent, value=value, state=None)
     grid = load(source, [*columns.values(), *states], FileOptions(sep, encoding, header, sheet))
@@ -206,6 +207,8 @@ def read_scores(
     bounds, unit = checked_bounds(bounds), normal_unit(time_unit)
     _check_choice("repeats", repeats, ("error", "first", "last"))
     _check_choice("death_coding", death_coding, (None, "time", "flag"))
+    _check_choice("utility", utility, (True, False))
+    _needed([("subject", subject), ("score", score)])
     if utility and bounds[1] > 1:
         raise DataError(
             f"utility=True does not suit bounds={bounds}: a utility is at most 1, "

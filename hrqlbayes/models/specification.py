@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from numbers import Real
 from typing import Any, Literal, Self
@@ -56,7 +56,10 @@ class Specification:
             )
         if self.censored_below is not None and not is_number(self.censored_below):
             raise ModelError(f"censored_below={self.censored_below!r} must be a number, such as -1.")
-        terms = (self.state_terms,) if isinstance(self.state_terms, str) else tuple(self.state_terms or ())
+        given: Any = () if self.state_terms is None or self.state_terms is False else self.state_terms
+        terms = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+        if not all(isinstance(term, str) for term in terms):
+            raise ModelError(f"state_terms={given!r} must list names, such as ['N3'].")
         object.__setattr__(self, "state_terms", terms)
         # A copy through JSON cuts the tie to the caller's objects, and shows now that the fit can be saved.
         for name in ("priors", "merge_levels", "boundary", "censored_below"):

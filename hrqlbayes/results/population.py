@@ -1,5 +1,6 @@
 """The people over whom a state's mean is taken, and the mean as a function of the state's predictor."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -95,6 +96,13 @@ def given_covariates(design: Design, table: pd.DataFrame) -> pd.DataFrame:
         filled = design.frame.iloc[np.zeros(len(given), dtype=int)].set_axis(given.index)
         design.covariates.matrix(filled.assign(**{name: given[name].array for name in names}))
     return given
+
+
+def unused_note(table: pd.DataFrame, used: Iterable[str]) -> list[str]:
+    """A sentence on the columns of a user's table that a prediction ignores: one may be misspelt."""
+    known = list(used)
+    unused = [name for name in table.columns if not matching_columns(known, name)]
+    return [f"Not in the model, so without effect: {listing(unused)}."] * bool(unused)
 
 
 def distinct_people(design: Design, weights: Floats, without: Any = ()) -> tuple[pd.DataFrame, Floats]:

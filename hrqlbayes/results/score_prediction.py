@@ -162,10 +162,10 @@ def predict_scores(fit: Fitted, new: Any = None, *, mean: str = "population") ->
     cells = population.given_covariates(design, new)
     if time is not None and enrolled.time is None and enrolled.varies and matching_columns(new.columns, time):
         cells = cells.assign(**{time: new[find_column(new.columns, time)].array})
-    unused = [name for name in new.columns if not matching_columns(cells.columns, name)]
-    if unused and enrolled.variables and not len(cells.columns):
+    notes = population.unused_note(new, cells.columns)
+    if notes and enrolled.variables and not len(cells.columns):
         raise ModelError(
-            f"The model contains none of the columns {listing(unused)}. "
+            f"The model contains none of the columns {listing(new.columns)}. "
             f"Its covariates are {listing(enrolled.variables, 30)}."
         )
     number = population.cell_numbers(cells)
@@ -173,5 +173,4 @@ def predict_scores(fit: Fitted, new: Any = None, *, mean: str = "population") ->
     table = np.empty((len(distinct), len(COLUMNS)))
     for block in blocks(len(distinct), len(fit.parameters) // 32):
         table[block] = fit.uncertainty.summarise(means(distinct.iloc[block]), limits(design.family))
-    notes = [f"Not in the model, so without effect: {listing(unused)}."] * bool(unused)
     return fit.annotate(pd.DataFrame(table[number], new.index, COLUMNS), *means.notes(cells.columns), *notes)

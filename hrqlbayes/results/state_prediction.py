@@ -70,4 +70,8 @@ def predict_states(fit: Fitted, new: Any = None, *, mean: str = "population") ->
                 keep(rows[block], those.curve((float(eta.min()), float(eta.max())), len(eta))(eta))
     index = new.index if framed else state_index(design.instrument, levels)
     notes = ["These are uncensored means."] * (design.spec.censored_below is not None)
+    if len(people.columns):
+        notes.append(f"Averaged over {', '.join(people.columns)} as in the respondents.")
+    if framed:
+        notes += population.unused_note(new, ["state", *design.instrument.dimensions, *given.columns])
     return fit.annotate(pd.DataFrame(table, index, COLUMNS), *notes)
