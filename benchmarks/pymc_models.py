@@ -67,8 +67,8 @@ def _hybrid(study: Study, columns: pd.DataFrame, index: Any, scale: float) -> tu
     a, b = (state_columns(study, pairs.index.get_level_values(side)).to_numpy() for side in (0, 1))
     matrix, sizes = columns.to_numpy(), pairs["size"].to_numpy()
     gram = matrix[index].T @ matrix[index] + ((a - b).T * sizes) @ (a - b)
-    beta = _orthonormal_effects(gram / len(index), scale)
     theta = pm.LogNormal("theta", np.log(5 / scale), 1.5)
+    beta = _orthonormal_effects(gram / len(index), scale * pm.math.sqrt(5 / scale / theta))
     pm.Binomial("chose_a", sizes, logit_p=theta * ((a - b) @ beta), observed=pairs["sum"].to_numpy())
     return 1.0, matrix @ beta
 

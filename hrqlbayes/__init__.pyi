@@ -21,9 +21,12 @@ from .regression import beta_gee as beta_gee
 from .regression import beta_regression as beta_regression
 from .regression import borrow as borrow
 from .regression import linear_regression as linear_regression
+from .reporting.report import export_tables as export_tables
 from .reporting.report import report as report
 from .results.compare import compare as compare
 from .results.fit import Fit as Fit
+from .results.mean_tables import means_table as means_table
+from .results.mean_tables import plot_means as plot_means
 from .results.storage import load as load
 from .results.tables import coefficient_table as coefficient_table
 from .results.tables import left_out_table as left_out_table

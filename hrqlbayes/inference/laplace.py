@@ -44,7 +44,7 @@ class _Search:
         self.work = Workspace(problem.size, likelihood.personal)
         steps = likelihood.steps(self.work)
         self._evaluate = chain([*steps.effects, *steps.density, *choice_calls(problem, self.work)])
-        self._factors = prior.factors(np.zeros(1))
+        self._factors = prior.factors(*np.zeros((3, 1)))
         self.top, self.rest = slice(0, problem.layout.coefficients.start), problem.layout.coefficients
         self.groups = consecutive(problem.groups)
         self.sites = Sites(prior.lower[self.rest], prior.upper[self.rest])
@@ -69,12 +69,15 @@ class _Search:
     def prior_quadratic(self, x: Floats, step: Floats) -> tuple[Floats, Floats]:
         """The prior's gradient, and its negative Hessian where it is concave."""
         rows, table, slopes = self.prior.rows, self._factors.table, []
-        step = np.abs(rows) @ step
-        for shift in (0.0, step):
-            table.q[:] = rows @ x + shift
+        step, at = np.abs(rows) @ step, self.problem.layout.log_theta
+        table.log_theta[: at.stop - at.start] = x[at]
+        for shift in (step, 0.0):
+            table.q[:], table.d_log_theta[:] = rows @ x + shift, 0.0
             self._factors()
             slopes.append(table.d_q.copy())
-        return slopes[0] @ rows, (rows.T * np.maximum((slopes[0] - slopes[1]) / step, 0)) @ rows
+        gradient = slopes[1] @ rows
+        gradient[at] += table.d_log_theta
+        return gradient, (rows.T * np.maximum((slopes[1] - slopes[0]) / step, 0)) @ rows
 
     def likelihood_quadratic(self, x: Floats, steps: Floats) -> tuple[Floats, Floats]:
         """The gradient averaged over the coefficients and effects, and the negative Hessian.
@@ -123,6 +126,16 @@ class _Search:
                 own[j, k] -= 2 * np.sum(covariance[group, other] ** 2) / (sd * x[k]) ** 3
         return gradient, own - cross.T @ covariance @ cross
 
+    def reach(self, x: Floats, change: Floats) -> float:
+        """How far a change of the coefficients moves a typical logit. Beyond 1, Newton's method overshoots."""
+        problem, choices = self.problem, self.problem.choices
+        if choices is not None:
+            odds = np.exp(x[problem.layout.log_theta]) * (choices.pairs.matrix @ change)
+            return float(2 * np.sqrt(np.mean(odds**2)))
+        return float(np.sqrt(change @ problem.gram @ change / len(problem.y))) * (
+            problem.family.link == "logit"
+        )
+
     def run(self, x: Floats) -> Approximation:
         problem, prior, top, rest = self.problem, self.prior, self.top, self.rest
         family, ridge = problem.family, np.zeros(problem.width)
@@ -146,19 +159,19 @@ class _Search:
                 break
 
             mean, covariance, _ = self.coefficients(x, gradient[rest], precision)
+            far = self.reach(x, mean - x[rest]) > 1  # Then the quadratic says nothing yet of the rest.
             slope, marginal = self.marginal(x, gradient, precision, mean, covariance)
             marginal = _positive(unit.T @ (marginal + np.diag(link.stiffness)) @ unit, np.ones(top.stop), 0.5)
             step = np.linalg.solve(marginal, unit.T @ (slope + link.pull))
             distance = np.sqrt(step @ marginal @ step)
-            step = unit @ (step * min(1, 0.7 / max(np.abs(step).max(), 1e-300)))
+            step = unit @ (step * min(1, (0.05 if far else 0.7) / max(np.abs(step).max(), 1e-300)))
 
             moved = x.copy()
             moved[top] += step
             cross = precision[rest, top]
             mean, covariance, own = self.coefficients(moved, gradient[rest] - cross @ step, precision)
             change = mean - x[rest]
-            reach = np.sqrt(change @ problem.gram @ change / len(problem.y)) if family.link == "logit" else 0
-            moved[rest] += change / max(reach, 1)
+            moved[rest] += change / max(self.reach(moved, change), 1)
             x = _inside(moved, prior.lower, prior.upper, 1e-3 * scale)
 
             back = np.linalg.inv(unit)

@@ -20,6 +20,8 @@ class Density(NamedTuple):
     power: float = 1.0
     weight: float = 1.0
     """The density is raised to this power."""
+    tilt: float = 0.0
+    """In a hybrid model, q is first multiplied by θ to this power."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class Prior:
     lower: Floats
     upper: Floats
 
-    def factors(self, total: Floats) -> Call:
+    def factors(self, total: Floats, log_theta: Floats, d_log_theta: Floats) -> Call:
         """A call that adds the log-density at its table's `q` to `total`, and writes `d_q`."""
         n = len(self.densities)
         slots = np.zeros((n, 6))
@@ -52,6 +54,9 @@ class Prior:
             power=np.array([density.power for density in self.densities], dtype=np.float64),
             weight=np.array([density.weight for density in self.densities], dtype=np.float64),
             shift=self.shift,
+            tilt=np.array([density.tilt for density in self.densities], dtype=np.float64),
+            log_theta=log_theta,
+            d_log_theta=d_log_theta,
             slots=slots,
             q=np.zeros(n),
             d_q=np.zeros(n),
@@ -59,8 +64,8 @@ class Prior:
         )
         return Call(densities.prior_factors, table)
 
-    def calls(self, x: Floats, d_x: Floats, total: Floats) -> list[Call]:
+    def calls(self, x: Floats, d_x: Floats, total: Floats, theta: slice = slice(0)) -> list[Call]:
         """Calls that add the log-density at `x` to `total`, and its gradient to `d_x`."""
-        factors = self.factors(total)
+        factors = self.factors(total, *((x[theta], d_x[theta]) if len(x[theta]) else np.zeros((2, 1))))
         there, back = linear.product(linear.in_order(self.rows), x, d_x, factors.table.q, factors.table.d_q)
         return [there, factors, back]

@@ -20,11 +20,12 @@ def starting_values(problem: Problem) -> tuple[Floats, Floats]:
     spread = max(float(response.std()), 1e-3 * (family.range if family.link == "identity" else 1.0))
     penalty = np.zeros(problem.width)
     penalty[: sum(problem.groups)] = 100.0
-    # The choices count for little here: they have no response, and would pull the fit toward zero.
-    choices = 0.0 if problem.choices is None else 0.999 * problem.choices.pairs.gram()
-    basis = whitening(problem.gram - choices + np.diag(penalty))
+    target, theta = problem.project(response - problem.offset), 3 / spread
+    if problem.choices is not None:  # The first step of a logistic regression, which errs toward zero.
+        target = target + np.subtract(*problem.choices.tallies()) @ problem.choices.pairs.matrix * 2 / theta
+    basis = whitening(problem.gram + np.diag(penalty))
     x = np.zeros(problem.size)
-    x[layout.coefficients] = basis @ (basis.T @ problem.project(response - problem.offset))
+    x[layout.coefficients] = basis @ (basis.T @ target)
     eta = problem.predictor(x[layout.coefficients])
 
     effects = np.zeros((problem.effects, problem.n_people))
@@ -45,6 +46,6 @@ def starting_values(problem: Problem) -> tuple[Floats, Floats]:
     rough = family.start(problem.y, eta)
     x[layout.dispersion.start] = rough[0] - np.log(min(inflation, 10)) / family.information_power
     x[layout.cuts] = rough[1:]
-    x[layout.log_theta] = np.log(3 / spread)
+    x[layout.log_theta] = np.log(theta)
     x[layout.scales] = 0.1 * spread
     return x, effects

@@ -149,7 +149,10 @@ class Target:
         arrays = work.z, work.d_z, work.x, work.d_x, work.total, *np.zeros((2, size)), np.zeros(5 * size)
         table = transport.Map(size, problem.layout.scales.start, len(problem.groups), *self._map, *arrays)
         steps = self.likelihood.steps(work)
-        others = [*choice_calls(problem, work), *self._prior.calls(work.x, work.d_x, work.total)]
+        others = [
+            *choice_calls(problem, work),
+            *self._prior.calls(work.x, work.d_x, work.total, problem.layout.log_theta),
+        ]
         return work, Steps(
             [Call(transport.forward, table), *steps.effects],
             [*steps.density, *others, Call(transport.backward, table)],

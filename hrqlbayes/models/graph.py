@@ -37,7 +37,14 @@ def _shared_parameters(pm: Any, blocks: list[Block], design: Design) -> Any:
 
     layout, own = design.problem.layout, [block for block in blocks if not block.extra]
     rows = np.vstack([block.rows for block in own])
-    values = pt.concatenate([_random_variable(pm, block, design) - block.shift for block in own])
+    drawn = [_random_variable(pm, block, design) for block in own]
+    log_theta = sum(q for block, q in zip(own, drawn, strict=True) if block.rows[:, layout.log_theta].any())
+    values = pt.concatenate(
+        [
+            q * pt.exp(-block.density.tilt * log_theta) - block.shift
+            for block, q in zip(own, drawn, strict=True)
+        ]
+    )
     first = layout.coefficients.start
     grouped = np.arange(first, first + sum(design.groups.values()))
     x = pt.zeros(design.problem.size)

@@ -37,6 +37,7 @@ class _Builder:
         self.beta = design.to_beta @ self.x[self.layout.coefficients]
         #: A large effect on the scale of the predictor.
         self.scale = self.family.range / 2 if self.family.link == "identity" else 2.0
+        self.usual_theta = 5 / self.scale
         written = design.spec.priors
         self.given: dict[str, Any] = dict(written) if isinstance(written, Mapping) else {"default": written}
         self.preset, self.borrowed = self.given.pop("default", None), self.given.pop("borrowed", None)
@@ -115,7 +116,7 @@ class _Builder:
         for row in x[layout.log_theta]:
             if not self.named("theta", row, (0, np.inf), logged=True):
                 self.blocks.append(
-                    Block("log_theta", row[None], density("Normal", mu=np.log(5 / self.scale), sigma=1.5))
+                    Block("log_theta", row[None], density("Normal", mu=np.log(self.usual_theta), sigma=1.5))
                 )
         for name, row in zip(design.person_names, x[layout.person], strict=True):
             if name != "correlation":
@@ -181,6 +182,18 @@ class _Builder:
                 self.blocks.append(Block("average", (mean @ rows)[None], level))
                 free[0] = False
         self.spread("effects", rows[free], gram[np.ix_(free, free)], self.scale)
+        if design.spec.hybrid and not self.preset and free[:leading].any():
+            self.share_with_choices(int(free[:leading].sum()))
+
+    def share_with_choices(self, n: int) -> None:
+        """Put the prior of the first `n` effects midway between the scales of the values and of the choices.
+
+        On the values' scale alone, averaging over many decrements would pull θ down.
+        """
+        block = self.blocks.pop()
+        midway = density("Normal", mu=0.0, sigma=self.scale * np.sqrt(self.usual_theta))._replace(tilt=0.5)
+        self.blocks.append(Block("decrements", block.rows[:n], midway))
+        self.blocks += [block._replace(rows=block.rows[n:])] * (len(block.rows) > n)
 
 
 def prior_blocks(design: Design) -> list[Block]:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hrqlbayes import regression
 from hrqlbayes.data.instruments import Instrument
 from hrqlbayes.data.readers import read_scores, read_valuations
 from hrqlbayes.data.study import Study
@@ -17,9 +16,10 @@ from hrqlbayes.models.build import build_design
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.formula import as_formula
 from hrqlbayes.models.specification import Specification
+from hrqlbayes.regression import beta_regression, borrow, linear_regression
 from hrqlbayes.reporting import keys
 from hrqlbayes.reporting.choices import Choices, default_validation
-from hrqlbayes.results.cross_validation import _folds, _picked
+from hrqlbayes.results.cross_validation import folds_of, picked_folds
 from hrqlbayes.results.fit import Fit
 from hrqlbayes.results.gee_fit import GEEFit
 from hrqlbayes.results.mcmc_fit import MCMCFit
@@ -159,9 +159,9 @@ def _plan(study: Study, model: Mapping[str, Any], sampling: Mapping[str, Any], h
     if lender := options.pop("borrow", None):
         earlier = load(home / Path(lender["fit"]).expanduser())
         own = options.get("priors", {})
-        borrowed = regression.borrow(earlier, **{key: lender[key] for key in lender if key != "fit"})
+        borrowed = borrow(earlier, **{key: lender[key] for key in lender if key != "fit"})
         options["priors"] = (own if isinstance(own, dict) else {"default": own}) | borrowed
-    factory: Any = regression.beta_regression if model["family"] == "beta" else regression.linear_regression
+    factory: Any = beta_regression if model["family"] == "beta" else linear_regression
     design = factory(study, **options).design
     if method == "ml" and (reason := obstacle(design)):
         raise ModelError(f'{reason} Here, method = "ml" is maximize() and method = "mcmc" is sample().')
@@ -182,8 +182,8 @@ def _validation(asked: Mapping[str, Any], models: Mapping[str, Plan]) -> dict[st
             chosen[name] = own = {"leave_out": kind, **own}
             if own.get("observed") == "adjusted" and kind != "respondent":
                 raise ModelError('observed = "adjusted" is for valuation studies. Leave it out.')
-            fold, _, labels = _folds(design, own["leave_out"])
-            _picked(design, fold, labels, own.get("only"), own["leave_out"])
+            fold, _, labels = folds_of(design, own["leave_out"])
+            picked_folds(design, fold, labels, own.get("only"), own["leave_out"])
     return chosen
 
 

@@ -114,10 +114,13 @@ def _prior(block: Block, design: Design) -> str:
             f"for the intercept and state terms, a normal borrowed from a fit to {lent['source']}, with its "
             f"covariance divided by {lent['discount']:g} and a between-country SD of {lent['between_sd']:g}"
         )
-    elif block.name in ("effects", "dispersion_effects"):
+    elif block.name in ("effects", "decrements", "dispersion_effects"):
         raw = block.density.parameters["sigma"] == 1000 and bool(np.isin(block.rows, (0, 1)).all())
-        which = count(len(block.rows), "coefficient") + " of the dispersion" * (block.name != "effects")
+        which = count(len(block.rows), "coefficient") + " of the dispersion" * (
+            block.name == "dispersion_effects"
+        )
         basis = "" if raw else ", on standardised and orthogonalised columns"
+        basis += ", each multiplied by √θ" * bool(block.density.tilt)
         text = f"independent {_distribution(block.density)} for {which}{basis}"
     else:
         own = block.name in design.terms

@@ -93,7 +93,7 @@ class CrossValidation(Shown):
         return [title, *[figures] * bool(np.isfinite(self.rmse)), *self.caveats, self.table[columns]]
 
 
-def _folds(design: Design, leave_out: str) -> tuple[str, Ints, pd.Index]:
+def folds_of(design: Design, leave_out: str) -> tuple[str, Ints, pd.Index]:
     """The kind of fold, the fold of each fitted row, and the folds' labels."""
     study = design.study
     if not isinstance(leave_out, str):
@@ -112,7 +112,7 @@ def _folds(design: Design, leave_out: str) -> tuple[str, Ints, pd.Index]:
     return "column", fold, pd.Index(values.astype(np.int64) if whole else values)
 
 
-def _picked(design: Design, kind: str, labels: pd.Index, only: Any, leave_out: str) -> list[int]:
+def picked_folds(design: Design, kind: str, labels: pd.Index, only: Any, leave_out: str) -> list[int]:
     if only is None:
         return list(range(len(labels)))
     asked = list(only) if pd.api.types.is_list_like(only) else [only]
@@ -173,8 +173,8 @@ def cross_validate(
         raise ModelError(f"n_jobs={n_jobs!r} must be a number of folds to run at once, or -1 for every core.")
     if leave_out is None:
         leave_out = "state" if valuations else design.study.person_kind
-    kind, fold, labels = _folds(design, leave_out)
-    numbers = _picked(design, kind, labels, only, leave_out)
+    kind, fold, labels = folds_of(design, leave_out)
+    numbers = picked_folds(design, kind, labels, only, leave_out)
     run, rows = Folds(design, fit.refitter(), fold, kind, observed == "adjusted"), []
     with one_blas_thread(), progress_bar(len(numbers), "Cross-validating", "fold", progress) as bar:
         for row in Parallel(n_jobs, prefer="threads", return_as="generator")(map(delayed(run), numbers)):

@@ -76,14 +76,27 @@ def write_bytes(path: PathLike, *content: bytes | memoryview) -> None:
             partial.unlink()
 
 
+def _digest(description: str, groups: Mapping[str, Dataset], names: list[list[str]]) -> str:
+    """A SHA-256 of the description and of the named arrays, which outlives a rewrite by another program."""
+    digest = hashlib.sha256(description.encode())
+    for group, name in names:
+        values = groups[group][name].to_numpy()
+        for part in np.array_split(values.ravel(), values.size // 2**20 + 1):
+            digest.update(part.astype("<f8").tobytes())
+    return digest.hexdigest()
+
+
 def write_tree(path: PathLike, kind: str, meta: Mapping[str, Any], groups: Mapping[str, Dataset]) -> None:
     """Write groups of arrays, and a description fit for JSON, as one NetCDF file. The write is atomic."""
     import xarray as xr
 
+    description = json.dumps(meta)
+    names = [[g, str(name)] for g in groups for name, a in groups[g].items() if a.dtype.kind in "fiub"]
     attrs = {
         "hrqlbayes_format": FORMAT,
         "hrqlbayes_kind": kind,
-        "hrqlbayes_meta": json.dumps(meta),
+        "hrqlbayes_meta": description,
+        "hrqlbayes_digest": json.dumps([_digest(description, groups, names), names]),
         "hrqlbayes_versions": json.dumps(versions()),
     }
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
@@ -117,13 +130,13 @@ def _is_sealed(source: Path, remedy: str) -> bool:
     with source.open("rb") as file:
         size = file.seek(max(source.stat().st_size - len(_SEAL) - 64, 0))
         seal, digest = file.read(), hashlib.sha256()
-        if not seal.startswith(_SEAL):
+        if _SEAL not in seal:
             return False
         file.seek(0)
         while block := file.read(min(size - file.tell(), 2**22)):
             digest.update(block)
     if seal != _SEAL + digest.hexdigest().encode():
-        raise StorageError(f"{source} is damaged: it has changed since it was saved. {remedy}")
+        raise StorageError(f"{source} is damaged or truncated: it has changed since it was saved. {remedy}")
     return True
 
 
@@ -158,8 +171,12 @@ def read_tree(path: PathLike) -> tuple[str, dict[str, Any], dict[str, Dataset]]:
     with blaming(path, f"is truncated or damaged. {remedy}"):
         sealed = _is_sealed(source, remedy)
         _check_format(source)
-        if not sealed:
-            raise StorageError(f"{path} is truncated, or another program has rewritten it. {remedy}")
         with xr.open_datatree(source, engine="h5netcdf", decode_times=False, decode_timedelta=False) as tree:
             groups = {node.path[1:]: node.to_dataset().load() for node in tree.descendants}
-            return tree.attrs["hrqlbayes_kind"], json.loads(tree.attrs["hrqlbayes_meta"]), groups
+        description, (digest, names) = (
+            tree.attrs["hrqlbayes_meta"],
+            json.loads(tree.attrs["hrqlbayes_digest"]),
+        )
+        if not sealed and digest != _digest(description, groups, names):
+            raise StorageError(f"{path} cannot be loaded: another program has changed its contents. {remedy}")
+        return tree.attrs["hrqlbayes_kind"], json.loads(description), groups

@@ -47,6 +47,20 @@ def test_defaults_converge_on_every_structure(name):
     assert checks.converged, checks.problems
 
 
+def test_many_choices_beside_few_values_need_short_paths():
+    options = {
+        "family": "linear",
+        "people": 60,
+        "states_per_person": 5,
+        "choices_per_person": 150,
+        "theta": 9,
+    }
+    study = hb.simulate_valuations("EQ-5D-5L", seed=1, **options)
+    fit = linear(study, anchored=True, hybrid=True).sample(seed=1)
+    assert fit.diagnostics().converged
+    assert fit.statistics["n_steps"].mean() < 16
+
+
 def test_a_flat_prior_gives_the_exact_t_posterior():
     study = valuations()
     flat = {

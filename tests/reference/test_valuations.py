@@ -87,11 +87,4 @@ def distances(norway, name):
 
 @pytest.mark.parametrize("name", NORWAY)
 def test_norway_posterior_means(norway, name):
-    assert distances(norway, name).drop("theta", errors="ignore").max() < 0.25
-
-
-@pytest.mark.xfail(
-    strict=True, reason="integrating out 20 decrements lowers θ by 0.28 SD, with vague priors too"
-)
-def test_norway_posterior_mean_of_theta(norway):
-    assert distances(norway, "hybrid")["theta"] < 0.25
+    assert distances(norway, name).max() < 0.25

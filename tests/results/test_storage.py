@@ -187,6 +187,17 @@ def test_one_changed_bit_in_the_draws_is_noticed(fit, saved):
         hb.load(saved)
 
 
+def test_a_file_that_xarray_wrote_again_loads_unless_its_numbers_changed(fit, saved, tmp_path):
+    tree = xr.load_datatree(saved)
+    tree["notes"] = xr.DataTree(xr.Dataset({"x": 1.0}))
+    tree.to_netcdf(tmp_path / "added.nc", engine="h5netcdf")
+    assert hb.load(tmp_path / "added.nc").summary().equals(fit.summary())
+    tree["posterior"]["beta"] = tree["posterior"]["beta"] * 2
+    tree.to_netcdf(tmp_path / "changed.nc", engine="h5netcdf")
+    with pytest.raises(hb.StorageError, match="changed its contents"):
+        hb.load(tmp_path / "changed.nc")
+
+
 def test_damage_on_which_hdf5_would_hang(saved):
     content = bytearray(saved.read_bytes())
     heap = content.index(b"GCOL")

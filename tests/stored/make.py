@@ -36,7 +36,10 @@ def examples():
     with warnings.catch_warnings(action="ignore", category=hb.ConvergenceWarning):
         model = hb.beta_regression(study, covariates="age + sex", state_effect="independent")
         mcmc = model.sample(draws=25, chains=2, seed=1)
+        model = hb.linear_regression(study, state_effect="smooth", monotone=True, dispersion="severity")
+        smooth = model.sample(draws=10, chains=2, seed=1)
     return {
+        "smooth": smooth,
         "mcmc": mcmc,
         "value_set": mcmc.value_set(),
         "ml": hb.beta_regression(trial, covariates="age + C(month) * arm").maximize(),

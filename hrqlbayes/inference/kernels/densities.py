@@ -71,7 +71,10 @@ def density_address(distribution: str, names: tuple[str, ...]) -> int:
 
 
 class Factors(NamedTuple):
-    """Independent densities, each on exp(`power` q) if `logged` and otherwise on q to that `power`."""
+    """Independent densities, each on exp(`power` q) if `logged` and otherwise on q to that `power`.
+
+    First, q is shifted and multiplied by θ to the power `tilt`.
+    """
 
     n: int
     routines: Longs
@@ -80,6 +83,9 @@ class Factors(NamedTuple):
     power: Doubles
     weight: Doubles
     shift: Doubles
+    tilt: Doubles
+    log_theta: Doubles
+    d_log_theta: Doubles
     slots: Doubles
     q: Doubles
     d_q: Doubles
@@ -89,7 +95,9 @@ class Factors(NamedTuple):
 def prior_factors(table: Any) -> None:
     t = table[0]
     for k in range(t.n):
-        q, power = t.q[k] + t.shift[k], t.power[k]
+        log_gain = t.tilt[k] * t.log_theta[0]
+        gain = math.exp(log_gain) if t.tilt[k] else 1.0
+        q, power = gain * (t.q[k] + t.shift[k]), t.power[k]
         value, slope, log_slope, d_log_slope = q, 1.0, 0.0, 0.0
         if t.logged[k]:
             value = math.exp(power * q)
@@ -99,5 +107,7 @@ def prior_factors(table: Any) -> None:
             slope, log_slope, d_log_slope = power * value / q, (power - 1) * math.log(q), (power - 1) / q
         t.slots[6 * k] = value
         invoke(t.routines[k], t.slot_addresses[k])
-        t.total[0] += t.weight[k] * (t.slots[6 * k + 4] + log_slope)
-        t.d_q[k] = t.weight[k] * (t.slots[6 * k + 5] * slope + d_log_slope)
+        t.total[0] += t.weight[k] * (t.slots[6 * k + 4] + log_slope + log_gain)
+        d_q = t.weight[k] * (t.slots[6 * k + 5] * slope + d_log_slope)
+        t.d_q[k] = gain * d_q
+        t.d_log_theta[0] += t.tilt[k] * (q * d_q + t.weight[k])
