@@ -17,6 +17,7 @@ from hrqlbayes.models.specification import choose
 from hrqlbayes.results.enrolled import Enrolled
 from hrqlbayes.results.levels import Levels, chosen_levels, grid, label
 from hrqlbayes.results.score_prediction import Standardiser
+from hrqlbayes.results.uncertainty import DeltaMethod
 
 
 def wanted(enrolled: Enrolled, factor: str | None, adjust_baseline: bool | None) -> tuple[bool, list[str]]:
@@ -98,7 +99,13 @@ class Adjustment:
         return deviations(values) @ np.linalg.pinv(own)
 
     def __call__(self, values: Floats) -> Floats:
-        return values - self.slopes(values) @ self.differences
+        adjusted: Floats = values - self.slopes(values) @ self.differences
+        uncertainty, k = self.means.fit.uncertainty, len(self.differences)
+        if not (k and isinstance(uncertainty, DeltaMethod) and np.isfinite(df := uncertainty.df)):
+            return adjusted
+        # B from a few clusters is noisy and fits them too well. This is the allowance that ANCOVA makes.
+        left, centre = max(df - k, 2), adjusted[..., :1]
+        return centre + (adjusted - centre) * np.sqrt((left + k) * (left + k - 1) / (left * (left - 1)))
 
 
 def _independent(rows: Floats) -> list[int]:

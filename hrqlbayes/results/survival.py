@@ -101,7 +101,7 @@ def _counts(first_dead: Ints, last_known: Ints, size: int) -> Floats:
 
 
 def _seems_traced(first_dead: Ints, last_seen: Ints, size: int) -> bool:
-    """Whether those who left have at least half the recorded deaths that the others' rate would give.
+    """Whether those who left have recorded deaths, and not far fewer than the others' rate would give.
 
     Where deaths are traced, censoring the survivors alone would overstate mortality.
     """
@@ -110,7 +110,7 @@ def _seems_traced(first_dead: Ints, last_seen: Ints, size: int) -> bool:
     left = first_dead > missed
     later = np.append(np.cumprod((1 - hazard)[::-1])[::-1], 1.0)
     expected, recorded = np.sum(1 - later[missed[left] + 1]), np.sum(first_dead[left] < size)
-    return bool(recorded > 0 and recorded >= expected / 2)
+    return bool(recorded > 0 and recorded >= min(expected / 2, expected - 2 * np.sqrt(expected)))
 
 
 def _design_effect(first_dead: Ints, last_known: Ints, cluster: Ints, size: int) -> float:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy.integrate import quad
 from statsmodels.duration.survfunc import SurvfuncRight
@@ -186,3 +187,18 @@ def test_intervals_cover():
         truths = means["treatment"] - means["control"], study.truth.qalys()[DIFFERENCE]
         covered.append([row["lower"] < x < row["upper"] for row, x in zip(rows, truths, strict=True)])
     assert_allclose(np.mean(covered, axis=0), 0.95, atol=3 * np.sqrt(0.95 * 0.05 / n))
+
+
+def test_a_real_cluster_trial_agrees_with_ancova(reference_data):
+    frame = pd.read_csv(reference_data / "behaviour-support" / "scores.csv")
+    frame = frame.rename(columns={"id": "subject", "group": "arm", "site": "cluster", "eq5d": "score"})
+    frame = frame[frame.groupby("subject")["score"].transform("count") == 3]
+    wide = frame.pivot(index=["subject", "arm", "cluster"], columns="time", values="score")
+    wide = wide.add_prefix("y").reset_index().eval("area = (y0 + 2 * y6 + y12) / 4")
+    ancova = smf.ols("area ~ arm + y0", wide).fit(cov_type="cluster", cov_kwds={"groups": wide["cluster"]})
+    fit = hb.beta_gee(read(frame, bounds=(-0.594, 1)))
+    adjusted, raw = (fit.qalys(adjust_baseline=adjust).table.iloc[2] for adjust in (None, False))
+    # The slope on baseline comes from 23 sites here, and from people there.
+    assert adjusted["estimate"] == pytest.approx(ancova.params.iloc[1], abs=0.5 * ancova.bse.iloc[1])
+    assert adjusted["sd"] == pytest.approx(ancova.bse.iloc[1], rel=0.2)
+    assert raw["estimate"] == pytest.approx(wide.groupby("arm")["area"].mean().diff().iloc[1])
