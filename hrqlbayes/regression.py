@@ -228,7 +228,7 @@ def beta_gee(
         Scores on a bound need no shift. Give one, as for `beta_regression`, to compare on the same scores.
     correction
         None for the plain sandwich, or a small-sample correction with t intervals: "kauermann-carroll" or
-        the more cautious "mancl-derouen". "auto" is the first of these with clusters, and none without.
+        the more cautious "mancl-derouen". "auto" is the second of these with clusters, and none without.
     """
     spec = Specification("gee", as_formula(covariates), random_effects=False, boundary=boundary)
     return GEEFit.solve(build_design(data, spec), correlation, correction)

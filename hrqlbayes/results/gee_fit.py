@@ -107,7 +107,7 @@ class GEEFit(WaldFit):
         choose("correlation", correlation, *CORRELATIONS)
         choose("correction", correction, "auto", *CORRECTIONS)
         if correction == "auto":
-            correction = "kauermann-carroll" if design.study.cluster else None
+            correction = "mancl-derouen" if design.study.cluster else None
         equations = _Equations(design, correlation, correction)
         return cls(equations, equations.solve()).warn_if_unconverged()
 
