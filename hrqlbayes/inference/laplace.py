@@ -127,7 +127,7 @@ class _Search:
         return gradient, own - cross.T @ covariance @ cross
 
     def reach(self, x: Floats, change: Floats) -> float:
-        """How far a change of the coefficients moves a typical logit. Beyond 1, Newton's method overshoots."""
+        """How far a change of the coefficients moves a typical logit. Past 1, Newton's method overshoots."""
         problem, choices = self.problem, self.problem.choices
         if choices is not None:
             odds = np.exp(x[problem.layout.log_theta]) * (choices.pairs.matrix @ change)
@@ -145,6 +145,9 @@ class _Search:
         steps = np.zeros((problem.size, problem.size))
         steps[rest, rest] = whitening(information * problem.gram + np.diag(ridge)).T
         scale = np.concatenate([np.full(top.stop, 0.1), np.linalg.norm(steps[rest, rest], axis=0)])
+        # A covariate of the dispersion may be in any unit, such as an income of millions.
+        sizes = np.sqrt(np.diag(problem.dispersion.gram()) / len(problem.y))
+        scale[problem.layout.dispersion] /= np.maximum(sizes, 1)
         x = _inside(x, prior.lower, prior.upper, scale)
         best = Approximation(x.copy(), np.diag(scale**-2.0))
         for _ in range(_MOST_STEPS):

@@ -169,9 +169,9 @@ class Design:
         matrix = _distinct_rows(additive)
         if additive.choices is not None:
             matrix = np.vstack([matrix, additive.choices.pairs.matrix])
-        problems = aliased(matrix, self.terms)
+        problems = aliased(matrix, self.terms, to_fit=True)
         if additive.dispersion.width > 1:
-            found = aliased(additive.dispersion.matrix, self.dispersion_terms)
+            found = aliased(additive.dispersion.matrix, self.dispersion_terms, to_fit=True)
             problems = [*problems, *(f"In the dispersion: {sentence}" for sentence in found)]
         return list(problems)
 

@@ -8,10 +8,11 @@ from hrqlbayes._types import Floats
 from hrqlbayes.data.cells import listing
 
 
-def aliased(matrix: Floats, names: Sequence[str]) -> list[str]:
+def aliased(matrix: Floats, names: Sequence[str], *, to_fit: bool = False) -> list[str]:
     """A sentence for each column that is a linear combination of earlier ones, whatever their units.
 
-    The intercept, if the model has one, must be among the columns.
+    The intercept, if the model has one, must be among the columns. With `to_fit`, a column also gets a
+    sentence if only its last digits tell it from such a combination, as with the square of a year.
     """
     matrix = np.asarray(matrix, dtype=float)
     gram = matrix.T @ matrix
@@ -33,6 +34,12 @@ def aliased(matrix: Floats, names: Sequence[str]) -> list[str]:
             basis[:, j] = rest / distance
             inverse[:, j] = -weights / distance
             inverse[j, j] = 1 / distance
+            # A covariance has the square of this ratio, so beyond it rounding would show in the intervals.
+            if to_fit and distance < 1e-7 * (1 + np.abs(weights).sum()):
+                sentences.append(
+                    f"{name!r} is not estimable as it is written: it varies so little for its size that "
+                    "rounding would spoil the intervals. Subtract a constant, or use center() or poly()."
+                )
         else:
             involved = np.flatnonzero(np.abs(weights) > 1e-6 * np.abs(weights).max())
             sentences.append(_sentence(name, matrix[:, j], [names[int(i)] for i in involved]))

@@ -169,3 +169,32 @@ def test_the_other_reference_arm_changes_only_the_sign(method):
         np.testing.assert_allclose(
             first, second[["estimate", "sd", "upper", "lower"]] * [-1, 1, -1, -1], atol=1e-5
         )
+
+
+def with_age(change):
+    return replace(studies.trial(), rows=studies.trial().rows.assign(age=lambda rows: change(rows["age"])))
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_an_extreme_unit_in_the_dispersion_changes_no_answer(unit):
+    options = {"covariates": "age + C(time) * arm", "dispersion": "age"}
+    fits = [
+        studies.fit(own, "sample", "linear", **options)
+        for own in (with_age(lambda age: age * unit), studies.trial())
+    ]
+    assert fits[0].diagnostics().converged
+    found, expected = (fit.adjusted_means() for fit in fits)
+    assert ((found - expected)["estimate"].abs() < 4 * (2 / 400) ** 0.5 * expected["sd"]).all()
+
+
+@pytest.mark.parametrize("method", ["maximize", "gee"])
+def test_a_far_origin_changes_no_interval_or_is_refused(method):
+    def means(origin, term="age"):
+        tables = with_age(lambda age: age + origin)
+        return studies.fit(tables, method, "linear", covariates=f"{term} + C(time) * arm").adjusted_means()
+
+    expected = means(0)
+    np.testing.assert_allclose(means(20_000_000), expected, rtol=0.01)
+    with pytest.raises(hb.NotEstimableError, match=r"'age'.*center"):
+        means(1_700_000_000)
+    np.testing.assert_allclose(means(1_700_000_000, "center(age)"), expected, rtol=1e-5)
