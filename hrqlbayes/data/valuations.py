@@ -76,12 +76,15 @@ class Valuations(Study):
     def _parts(self) -> Sequence[str]:
         values, (lower, upper) = self._frame["value"], self.bounds
         choices = "" if self.choices is None else f", and {count(len(self.choices), 'paired choice')}"
+        repeats = int(self._frame.duplicated(["respondent", "state"]).sum())
+        repeated = f"Repeats of a respondent and state, which are all kept: {count(repeats, 'value')}."
         return [
             f"{self.instrument.name} valuations from {self.source}",
             f"{count(self.n_people, 'respondent')} gave {count(len(values), 'value')} of "
             f"{count(self._frame['state'].nunique(), 'state')}{choices}.",
             f"The scale runs from {lower:g} ({(values == lower).mean():.1%} of values) "
             f"to {upper:g} ({(values == upper).mean():.1%}).",
+            *[repeated] * bool(repeats),
             *self._losses(),
         ]
 

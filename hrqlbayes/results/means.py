@@ -94,7 +94,8 @@ def contrast(
         differences = baseline.Adjustment.of(means, subgroups)(differences)
         if enrolled.time in dated:  # Zero exactly, not up to rounding.
             differences[grid(levels)[enrolled.time].to_numpy() == enrolled.labels[enrolled.baseline]] = 0
-    index = index_of(levels | {"contrast": difference_labels(values)})
+    heading = "contrast" if "contrast" not in levels else f"contrast of {name}"
+    index = index_of(levels | {heading: difference_labels(values)})
     return _table(
         fit, differences, index, threshold, [*notes, *_notes(means, levels | compared, timed=adjust)]
     )

@@ -225,3 +225,20 @@ def test_every_role_in_a_trial_may_have_an_awkward_name(method, tmp_path):
 def test_a_meaningless_argument_of_a_reader_is_named(tables, argument, value):
     with pytest.raises(hb.DataError, match=f"{argument}="):
         tables().read(**{argument: value})
+
+
+def test_a_repeated_respondent_and_state_is_kept_and_reported():
+    rows = studies.valuations().rows
+    study = replace(studies.valuations(), rows=pd.concat([rows, rows[:2]], ignore_index=True)).read()
+    assert len(study.frame) == len(rows) + 2
+    assert "which are all kept: 2 values" in repr(study)
+    assert "Repeats" not in repr(studies.valuations().read())
+
+
+def test_a_column_may_be_called_contrast():
+    tables = with_columns(studies.trial, contrast=lambda t: t["sex"])
+    found, expected = (
+        studies.fit(tables, "gee", covariates=f"{name} + C(time) * arm").contrast("arm", by=name)
+        for name in ("contrast", "sex")
+    )
+    np.testing.assert_allclose(found, expected)
