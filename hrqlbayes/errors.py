@@ -1,5 +1,8 @@
 """The errors and warnings that a user can cause."""
 
+import os
+import warnings
+
 
 class HrqlError(Exception):
     """A request that cannot be served. The message gives the cause and the remedy."""
@@ -27,3 +30,8 @@ class HrqlWarning(UserWarning):
 
 class ConvergenceWarning(HrqlWarning):
     """A fit that failed its convergence checks."""
+
+
+def warn(message: str, category: type[HrqlWarning] = HrqlWarning) -> None:
+    """Warn, naming the user's line rather than one of ours."""
+    warnings.warn(message, category, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Literal, Self
 
 from hrqlbayes.errors import ModelError
@@ -17,6 +17,14 @@ def choose(name: str, value: Any, *allowed: Any) -> None:
     if not any(value is option or (isinstance(value, str) and value == option) for option in allowed):
         *others, last = map(repr, allowed)
         raise ModelError(f"{name}={value!r} has no meaning. Choose {', '.join(others)} or {last}.")
+
+
+def whole(name: str, value: Any, least: int, most: int = 2**63 - 1) -> int:
+    """Refuse anything but a whole number within the limits."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
+        limits = f"from {least} to {most:,}" if most < 2**63 - 1 else f"of {least} or more"
+        raise ModelError(f"{name}={value!r} must be a whole number {limits}.")
+    return int(value)
 
 
 def is_number(value: Any) -> bool:

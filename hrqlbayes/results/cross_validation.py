@@ -1,10 +1,8 @@
 """Cross-validation by true refits."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from hrqlbayes._table import with_notes
 from hrqlbayes._types import Ints
 from hrqlbayes.data.cells import listing
 from hrqlbayes.display import Shown, count, new_figure, progress_bar
-from hrqlbayes.errors import ConvergenceWarning, ModelError
+from hrqlbayes.errors import ConvergenceWarning, ModelError, warn
 from hrqlbayes.evaluation.errors import interval_score, prediction_errors
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.specification import choose
@@ -193,7 +191,7 @@ def cross_validate(
             f"NOT CONVERGED in {count(len(failed), 'fold')} ({listing(failed)}), counted in the figures "
             "all the same. Simplify the model, or pick the other folds with only=."
         )
-        warnings.warn(caveats[-1], ConvergenceWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),))
+        warn(caveats[-1], ConvergenceWarning)
     if unassigned := int(np.sum(fold < 0)):
         caveats.append(f"Never left out, for want of a {leave_out}: {count(unassigned, 'row')}.")
     return CrossValidation(with_notes(table, caveats), leave_out, observed, tuple(caveats))

@@ -1,11 +1,9 @@
 """What every fit holds. The functions that answer questions work on this; `Fit` offers them as methods."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +13,7 @@ from hrqlbayes._table import with_notes
 from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.data.study import Study
 from hrqlbayes.display import Shown
-from hrqlbayes.errors import ConvergenceWarning
+from hrqlbayes.errors import ConvergenceWarning, warn
 from hrqlbayes.models import description
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.parameters import Parameters
@@ -72,8 +70,7 @@ class Fitted(Shown, ABC):
 
     def warn_if_unconverged(self) -> Self:
         if not self._diagnostics.converged:
-            package = (str(Path(__file__).parents[1]),)
-            warnings.warn(self._diagnostics.warning, ConvergenceWarning, skip_file_prefixes=package)
+            warn(self._diagnostics.warning, ConvergenceWarning)
         return self
 
     @property

@@ -5,7 +5,6 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from hrqlbayes.models import variables
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.priors import prior_blocks, sampler_prior
+from hrqlbayes.models.specification import whole
 from hrqlbayes.results import diagnostics
 from hrqlbayes.results.fit import Fit
 from hrqlbayes.results.fitted import Refitter
@@ -28,12 +28,6 @@ from hrqlbayes.results.uncertainty import Posterior, Uncertainty
 MAX_VALUES = 2_000_000_000
 #: A fold is run for one prediction, to which this gives a bulk ESS of about twice the 400 that is checked.
 _FOLD: dict[str, Any] = {"draws": 300, "tune": 50, "chains": 2, "cores": 1, "with_effects": False}
-
-
-def _whole(name: str, value: Any, least: int, most: int) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
-        raise ModelError(f"{name}={value!r} must be a whole number from {least} to {most:,}.")
-    return int(value)
 
 
 def _monitor(design: Design, x: Floats) -> Floats:
@@ -102,10 +96,10 @@ class MCMCFit(Fit):
         cores: int | None = None,
         progress: bool = False,
     ) -> Self:
-        seed = secrets.randbits(31) if seed is None else _whole("seed", seed, 0, 2**63 - 1)
-        draws, chains = _whole("draws", draws, 4, 10**6), _whole("chains", chains, 1, 256)
-        tune = None if tune is None else _whole("tune", tune, 1, 10**6)
-        cores = None if cores is None else _whole("cores", cores, 1, 4096)
+        seed = secrets.randbits(31) if seed is None else whole("seed", seed, 0)
+        draws, chains = whole("draws", draws, 4, 10**6), whole("chains", chains, 1, 256)
+        tune = None if tune is None else whole("tune", tune, 1, 10**6)
+        cores = None if cores is None else whole("cores", cores, 1, 4096)
         problem = design.problem
         if (values := draws * chains * (problem.size + problem.effects * problem.n_people)) > MAX_VALUES:
             raise ModelError(

@@ -12,6 +12,7 @@ from hrqlbayes._table import with_notes
 from hrqlbayes._types import Floats
 from hrqlbayes.display import Shown, new_figure
 from hrqlbayes.errors import ModelError
+from hrqlbayes.models.specification import whole
 from hrqlbayes.results.enrolled import Enrolled
 from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.levels import By, Levels, chosen_levels, difference_labels, label
@@ -21,7 +22,7 @@ from hrqlbayes.results.panels import GREY, mark_unconverged
 from hrqlbayes.results.score_prediction import Standardiser
 from hrqlbayes.results.uncertainty import Uncertainty
 from hrqlbayes.results.utility_curve import UtilityCurve, area_weights
-from hrqlbayes.results.value_set import ValueSet, _whole
+from hrqlbayes.results.value_set import ValueSet
 
 MAX_DRAWS = 1_000_000
 
@@ -59,8 +60,8 @@ class Qalys(Shown):
         They come from the posterior, and repeat only if it has fewer than `n`; or, for maximum likelihood and
         the GEE, from the estimates' normal or t distribution.
         """
-        _whole("n", n, 1)
-        _whole("seed", 0 if seed is None else seed, 0)
+        whole("n", n, 1)
+        whole("seed", 0 if seed is None else seed, 0)
         if n > MAX_DRAWS:
             raise ModelError(f"n={n:,} exceeds the limit of {MAX_DRAWS:,} draws.")
         drawn = self._uncertainty.draws(self._values, n, np.random.default_rng(seed))

@@ -104,6 +104,12 @@ class DeltaMethod(Uncertainty):
                 limits = np.where(reach != 0, low + above * factor / (1 - share + share * factor), limits)
         return np.column_stack([estimate, sd, limits])
 
+    def widened(self, values: Floats, deviations: Floats) -> Floats:
+        """The values with further sets, for an independent error whose covariance is D D'."""
+        centre, (up, down) = values[..., :1], np.split(values[..., 1:], 2, axis=-1)
+        steps = _STEP * deviations
+        return np.concatenate([centre, up, centre + steps, down, centre - steps], axis=-1)
+
     def draws(self, values: Floats, n: int, rng: np.random.Generator) -> Floats:
         deviations = self.deviations(values)
         z = rng.standard_normal((deviations.shape[-1], n))

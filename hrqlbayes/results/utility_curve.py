@@ -15,7 +15,7 @@ from hrqlbayes.results.enrolled import Enrolled
 from hrqlbayes.results.levels import Levels, grid
 from hrqlbayes.results.score_prediction import Standardiser
 from hrqlbayes.results.survival import Survival
-from hrqlbayes.results.uncertainty import _STEP, Posterior, Uncertainty
+from hrqlbayes.results.uncertainty import DeltaMethod, Posterior, Uncertainty
 from hrqlbayes.results.value_set import ValueSet
 
 _VALUE_SET_DRAWS = 1000
@@ -28,13 +28,10 @@ def generator(uncertainty: Uncertainty, stream: int) -> np.random.Generator:
 
 def widened(uncertainty: Uncertainty, values: Floats, deviations: Floats, stream: int) -> Floats:
     """The values, with a further and independent normal error whose covariance is D D'."""
-    if isinstance(uncertainty, Posterior):
-        noise = generator(uncertainty, stream).standard_normal((deviations.shape[-1], values.shape[-1]))
-        return values + deviations @ (noise - noise.mean(axis=1, keepdims=True))
-    centre, (up, down) = values[..., :1], np.split(values[..., 1:], 2, axis=-1)
-    return np.concatenate(
-        [centre, up, centre + _STEP * deviations, down, centre - _STEP * deviations], axis=-1
-    )
+    if isinstance(uncertainty, DeltaMethod):
+        return uncertainty.widened(values, deviations)
+    noise = generator(uncertainty, stream).standard_normal((deviations.shape[-1], values.shape[-1]))
+    return values + deviations @ (noise - noise.mean(axis=1, keepdims=True))
 
 
 def groups_of(enrolled: Enrolled, levels: Levels) -> Ints:

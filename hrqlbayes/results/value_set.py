@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from numbers import Integral
 from os import PathLike
 from typing import Any, Self
 
@@ -16,7 +15,7 @@ from hrqlbayes.data.instruments import Instrument, get_instrument
 from hrqlbayes.display import Shown, count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.order import TIE, isotonic
-from hrqlbayes.models.specification import choose
+from hrqlbayes.models.specification import choose, whole
 from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.monotonicity import Monotonicity, step_probabilities, step_table
 from hrqlbayes.results.population import Population, weighted_cells
@@ -54,11 +53,6 @@ def value_set(fit: Fitted, *, mean: str = "population", weights: Any = None) -> 
     kind = "population means" if mean == "population" else "means with the respondent effect at zero"
     censored = ", uncensored" * (design.spec.censored_below is not None)
     return ValueSet(values, [f"{fit.title}. Values are {kind}{censored}.", *filter(None, [who])], fit.caveats)
-
-
-def _whole(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ModelError(f"{name}={value!r} must be a whole number of {least} or more.")
 
 
 class ValueSet(Shown):
@@ -223,8 +217,8 @@ class ValueSet(Shown):
                 "A value set from coefficients carries no uncertainty, so it has no draws. "
                 "Use one from fit.value_set()."
             )
-        _whole("n", n, 1)
-        _whole("seed", 0 if seed is None else seed, 0)
+        whole("n", n, 1)
+        whole("seed", 0 if seed is None else seed, 0)
         positions: Ints = np.arange(instrument.n_states)
         if states is not None:
             positions = instrument.index(instrument.parse(state_cells(states)))
@@ -262,8 +256,8 @@ class ValueSet(Shown):
         column
             With a state effect: the ordered "tariff" (the default) or the posterior means, "estimate".
         """
-        _whole("sample", 1 if sample is None else sample, 1)
-        _whole("seed", 0 if seed is None else seed, 0)
+        whole("sample", 1 if sample is None else sample, 1)
+        whole("seed", 0 if seed is None else seed, 0)
         table = step_table(self.instrument, self._all(column), sample, seed)
         subject, notes = "the value set", []
         if self._chosen(column) == "tariff":
