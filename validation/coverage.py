@@ -69,8 +69,8 @@ def _state_answers(fit: Any, truth: Any) -> Iterator[tuple[str, pd.DataFrame, An
 def _trial_answers(fit: Any, truth: Any) -> Iterator[tuple[str, pd.DataFrame, Any]]:
     last, difference = fit.data.visits[-1], "treatment - control"
     control, treatment = truth.means()[last]
-    yield "last mean, control", fit.adjusted_means(by=["time", "arm"]).loc[[(last, "control")]], control
-    yield "last contrast", fit.contrast("arm", by="time").loc[[last]], treatment - control
+    yield "last mean, control", fit.adjusted_means(by={"time": [last], "arm": ["control"]}), control
+    yield "last contrast", fit.contrast("arm", by={"time": [last]}), treatment - control
     yield "QALY difference", fit.qalys(by="arm").table.loc[[difference]], truth.qalys()[difference]
 
 
