@@ -10,7 +10,7 @@ import pandas as pd
 
 from hrqlbayes._table import with_notes
 from hrqlbayes._types import Ints
-from hrqlbayes.data.cells import listing
+from hrqlbayes.data.cells import listing, matching_columns
 from hrqlbayes.display import Shown, count, new_figure, progress_bar
 from hrqlbayes.errors import ConvergenceWarning, ModelError, warn
 from hrqlbayes.evaluation.errors import interval_score, prediction_errors
@@ -98,7 +98,8 @@ def folds_of(design: Design, leave_out: str) -> tuple[str, Ints, pd.Index]:
         raise ModelError(f"leave_out={leave_out!r} must name a column. To pick some folds, use only=.")
     if leave_out == "state" and isinstance(design, ValuationDesign):
         return "state", design.state, pd.Index(design.state_labels)
-    if leave_out in (study.person_kind, study.person):
+    synonym = leave_out in ("respondent", "subject") and not matching_columns(study.frame.columns, leave_out)
+    if synonym or leave_out in (study.person_kind, study.person):
         return "person", design.person, pd.Index(design.people)
     fold, labels = pd.factorize(study.column(leave_out).iloc[design.rows], sort=True)
     if len(labels) < 2:

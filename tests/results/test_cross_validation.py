@@ -240,3 +240,17 @@ def test_main_effects_miss_the_left_out_states_of_the_uk_study(reference_data, t
     result = hb.linear_regression(study, state_terms=terms).sample(seed=1).cross_validate(observed="adjusted")
     assert result.rmse == pytest.approx(rmse, abs=0.002)
     assert result.coverage < 0.5
+
+
+def test_respondent_and_subject_both_mean_a_person_unless_a_column_has_the_name(study):
+    scores = trial(people=20)
+    for data in (study, scores):
+        fit = hb.linear_regression(data).maximize()
+        first, second = (
+            fit.cross_validate(leave_out=name, only=data.frame[data.person].iloc[0]).table["estimate"].item()
+            for name in ("respondent", "subject")
+        )
+        assert first == second
+    by_proxy = scores.frame.assign(respondent=np.where(scores.frame["site"] > 1, "carer", "self"))
+    fit = hb.linear_regression(hb.read_scores(by_proxy, bounds=(0, 100))).maximize()
+    assert list(fit.cross_validate(leave_out="respondent").table.index) == ["carer", "self"]
