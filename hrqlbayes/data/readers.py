@@ -208,6 +208,8 @@ def read_scores(
     _check_choice("repeats", repeats, ("error", "first", "last"))
     _check_choice("death_coding", death_coding, (None, "time", "flag"))
     _check_choice("utility", utility, (True, False))
+    if pd.api.types.is_list_like(score):
+        raise DataError("score= takes one column. For a column a visit, give wide={0: 'qol_0', 3: 'qol_3'}.")
     _needed([("subject", subject), ("score", score)])
     if utility and bounds[1] > 1:
         raise DataError(

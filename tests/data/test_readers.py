@@ -88,6 +88,8 @@ def test_visits_in_words_dates_and_columns():
     ):
         assert study.visit_times.tolist() == [0, 3, 12]
         assert study.frame["score"].dropna().tolist() == SCORES["score"].tolist()
+    with pytest.raises(DataError, match="wide="):
+        read_scores(wide, score=["a", "b", "c"])
     with pytest.raises(DataError, match="visits="):
         read_scores(SCORES.assign(time=list("xyzxy")))
     with pytest.raises(DataError, match="repeated"):
