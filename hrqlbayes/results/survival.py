@@ -49,7 +49,8 @@ class Survival:
         if died.any():
             notes.append(
                 f"{count(int(died.sum()), 'death')}: the curve is the chance of being alive (Kaplan-Meier) "
-                "times the mean among the living."
+                "times the mean among the living, at each visit. A death counts as a straight fall to zero "
+                "at the next visit, whatever its date."
             )
         if died.any() and lost.any():
             who = f"The {count(int(lost.sum()), 'subject')} lost to follow-up with no death recorded"

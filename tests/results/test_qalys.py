@@ -60,6 +60,7 @@ def test_deaths_follow_kaplan_meier_and_greenwood():
         assert_allclose(curve["estimate"], km.surv_prob * [0.8, 0.7], rtol=error / 5)
         assert_allclose(curve["sd"], km.surv_prob_se * [0.8, 0.7], rtol=error)
     assert_allclose(fit.qalys(deaths_traced=True).curve["alive"], [1, 0.9, 0.7])
+    assert "whatever its date" in " ".join(str(fit.qalys()).split())
 
 
 def test_deaths_traced_after_drop_out_are_recognised():
