@@ -116,9 +116,15 @@ def _decode(path: Path, encoding: str | None) -> str:
         return path.read_bytes().decode(encoding)
     from charset_normalizer import from_bytes
 
-    # Left to choose among all code pages, it takes Western European text for Central European.
+    # Left to choose among all code pages, it takes Western European text for Central European. Left to
+    # score the text, it takes UTF-8 with a minus or a euro sign for Windows-1252. Scoring one byte, it takes
+    # the first that decodes the whole file.
     match = from_bytes(
-        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1
+        path.read_bytes(),
+        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
+        threshold=np.inf,
+        steps=1,
+        chunk_size=1,
     ).best()
     if match is None:
         raise DataError(f"{path.name} is not UTF-8, UTF-16 or Windows-1252 text. Give its encoding=.")

@@ -1,6 +1,7 @@
 """`read_valuations` and `read_scores`: from a file or a DataFrame to a checked study."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -224,6 +225,9 @@ def read_scores(
     asked = [(a, c) for a, c in columns.items() if not (wide and a in ("time", "score"))]
     needed = _needed([*asked, *(("wide", column) for column in (wide or {}).values())])
     grid = load(source, list(needed), FileOptions(sep, encoding, header, sheet))
+    if time and not wide and not any(matching_columns(grid.cells.columns, name) for name in (time, score)):
+        advice = f"For a column a visit, give wide={{0: 'qol_0', 3: 'qol_3'}}. {grid.advice}"
+        grid = replace(grid, advice=advice.strip())
     ids = [subject, *([cluster] if cluster else [])]
     table = Table(grid, needed, ids=ids, missing=missing, decimal=decimal)
 

@@ -151,3 +151,16 @@ def test_a_spreadsheets_day_numbers_are_not_taken_for_times():
 def test_near_spellings_are_not_two_groups(variant):
     with pytest.raises(DataError, match="misspelt"):
         read(VALUES.assign(sex=["male", "male", variant, "female"])).column("sex")
+
+
+def test_a_wide_table_is_pointed_to_wide():
+    with pytest.raises(DataError, match="give wide="):
+        read_scores(pd.DataFrame({"subject": [1, 2], "qol0": [0.5, 0.6], "qol3": [0.7, 0.8]}))
+
+
+@pytest.mark.parametrize("label", ["≥65", "€", "thérapie", "−"])
+def test_utf8_with_few_signs_is_not_taken_for_windows_1252(label, tmp_path):
+    table = pd.DataFrame({"respondent": range(30), "state": 33333, "value": "0.5", "interviewer": "27"})
+    table.loc[25, ["value", "interviewer"]] = "−1.0", label
+    table.to_csv(tmp_path / "a.csv", index=False)
+    assert read(tmp_path / "a.csv").frame.query("value == -1")["interviewer"].tolist() == [label]
