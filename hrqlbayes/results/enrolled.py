@@ -47,8 +47,24 @@ class Enrolled:
     def visits(self) -> Ints:
         """The visits at which the model has a mean: none beyond the scores, nor an empty level."""
         fitted = np.unique(self.design.visit)
-        by_level = any(name in self.design.covariates.factors for name in self._by_visit)
-        return fitted if by_level else np.arange(fitted[0], fitted[-1] + 1)
+        return fitted if self._time_factors else np.arange(fitted[0], fitted[-1] + 1)
+
+    @property
+    def _time_factors(self) -> list[pd.Series]:
+        return [own for name, own in self._by_visit.items() if name in self.design.covariates.factors]
+
+    def outline(self, visits: Ints) -> Ints:
+        """Of very many visits, enough to trace a curve over time.
+
+        They lie either side of each hundredth of the span, and of each step in a factor that time fixes.
+        """
+        if len(visits) <= 2 * MAX_SCHEDULED or self.study.visit_times is None:
+            return visits
+        times = self.study.visit_times[visits]
+        after = [np.searchsorted(times, np.linspace(times[0], times[-1], MAX_SCHEDULED + 1))]
+        after += [1 + np.flatnonzero(np.diff(pd.factorize(own)[0][visits])) for own in self._time_factors]
+        places = np.maximum(np.concatenate(after), 1)
+        return visits[np.union1d(places - 1, places)]
 
     @property
     def baseline(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._table import with_notes
-from hrqlbayes._types import Floats
+from hrqlbayes._types import Floats, Ints
 from hrqlbayes.display import Shown, new_figure
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.specification import whole
@@ -125,9 +125,10 @@ def qalys(
     `Qalys`, with `.table`, `.curve`, `.draws(n, seed=)`, `.to_csv(path)` and `.plot()`.
     """
     enrolled = Enrolled(fit, "qalys()")
-    times, weights, title = span(enrolled, horizon, discount)
+    *_, title = span(enrolled, horizon, discount)
     levels = one_variable(enrolled, by)
     curve = UtilityCurve.of(Standardiser(enrolled), levels, adjust_baseline, deaths_traced, value_set, states)
+    times, weights, _ = span(enrolled, horizon, discount, curve.visits)
     name, groups = next(iter(levels.items()), (None, ["all"]))
     areas = weights @ curve.heights
     values = np.vstack([areas, areas[1:] - areas[0]])
@@ -147,7 +148,9 @@ def qalys(
     )
 
 
-def span(enrolled: Enrolled, horizon: float | None, discount: float) -> tuple[Floats, Floats, str]:
+def span(
+    enrolled: Enrolled, horizon: float | None, discount: float, visits: Ints | None = None
+) -> tuple[Floats, Floats, str]:
     """The times of the curve, their weights in its area, and a title. It refuses a study without QALYs."""
     study = enrolled.study
     if not study.utility:
@@ -161,7 +164,9 @@ def span(enrolled: Enrolled, horizon: float | None, discount: float) -> tuple[Fl
             "QALYs need the times of the visits. Give read_scores a time_unit= and, for visits that are "
             "words, visits={name: time, ...}."
         )
-    times = study.visit_times[enrolled.visits[enrolled.visits >= enrolled.baseline]]
+    times = study.visit_times[
+        enrolled.visits[enrolled.visits >= enrolled.baseline] if visits is None else visits
+    ]
     weights = area_weights(times, study.years_per_unit, horizon, discount)
     rate = f"discounted at {100 * discount:g}% a year" if discount else "undiscounted"
     end = times[-1] if horizon is None else horizon

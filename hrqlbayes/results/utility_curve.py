@@ -87,6 +87,10 @@ class UtilityCurve:
         enrolled, uncertainty = means.enrolled, means.fit.uncertainty
         visits, cells = enrolled.visits[enrolled.visits >= enrolled.baseline], grid(levels)
         adjust, notes = baseline.wanted(enrolled, next(iter(levels), None), adjust_baseline)
+        # The value set's uncertainty comes from the states seen at each time, so it needs them all.
+        if value_set is None and len(outline := enrolled.outline(visits)) < len(visits):
+            notes = [*notes, f"The curve is traced through {len(outline)} of the {len(visits):,} times."]
+            visits = outline
         survival = Survival.of(enrolled, groups_of(enrolled, levels), len(cells), deaths_traced)
         sources = ["the model's parameters"]
         if (survival.notes or value_set is not None) and not survival.at_risk[:, 0].all():

@@ -203,3 +203,17 @@ def test_a_real_cluster_trial_agrees_with_ancova(reference_data):
     assert adjusted["estimate"] == pytest.approx(ancova.params.iloc[1], abs=0.5 * ancova.bse.iloc[1])
     assert adjusted["sd"] == pytest.approx(ancova.bse.iloc[1], rel=0.2)
     assert raw["estimate"] == pytest.approx(wide.groupby("arm")["area"].mean().diff().iloc[1])
+
+
+@pytest.mark.parametrize("covariates", ["time + I(time**2)", "time + late"])
+def test_many_distinct_times_give_the_area_through_them_all(covariates):
+    rng, frame = np.random.default_rng(0), exact(400)
+    frame["time"] = frame["time"] * rng.uniform(0.5, 1.5, len(frame))
+    frame["late"] = np.where(frame["time"] > 4, "yes", "no")
+    fit = hb.linear_regression(read(frame), covariates=covariates).maximize()
+    every = frame.drop_duplicates("time").sort_values("time")
+    area = np.trapezoid(fit.predict(every[["time", "late"]])["estimate"], every["time"] / 12)
+    result = fit.qalys()
+    assert len(result.curve) < 210 and "of the 801 times" in repr(result)
+    # The trapezoid's error is at most span * step**2 * |f''| / 12, here 1.5 * 0.18**2 * 0.004 / 12.
+    assert_allclose(result.table["estimate"], area, atol=2e-5)
