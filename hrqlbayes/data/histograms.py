@@ -31,6 +31,7 @@ def plot_histograms(
     tallest = 1 / width
     for panel, (title, scores) in zip(axes.flat, panels.items(), strict=False):
         panel.set(title=f"{title} (n = {len(scores):,})", xlabel=label, xlim=(beyond[0], beyond[-1]))
+        panel.locator_params(axis="x", nbins=5)
         for bound in bounds:
             panel.axvline(bound, color="#999999", linewidth=0.7)
         if not len(scores):

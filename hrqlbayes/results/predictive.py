@@ -100,6 +100,11 @@ def predictive_check(fit: Fitted, *, seed: int = 0) -> PredictiveCheck:
         raise ModelError(
             "A GEE has no distribution to draw scores from. Use residuals(), or beta_regression."
         )
+    if fit.method != "MCMC" and np.isnan(fit.uncertainty.deviations(fit.parameters.beta.T)).any():
+        raise ModelError(
+            "This fit has no standard errors, so no studies can be replicated from it. "
+            "See fit.diagnostics(), or use sample()."
+        )
     if not isinstance(seed, Integral) or seed < 0:
         raise ModelError(f"seed={seed!r} must be a whole number, 0 or more.")
     design, (low, high), n = fit.design, fit.data.bounds, len(fit.design.y)

@@ -76,6 +76,8 @@ def test_no_maximum_warns_and_gives_no_errors(trial):
         fit = hb.beta_regression(hb.read_scores(frame), covariates="sex", random_effects=False).maximize()
     assert fit.summary()[["sd", "lower", "upper"]].isna().all(axis=None)
     assert "NOT CONVERGED" in repr(fit.tests())
+    with pytest.raises(hb.ModelError, match="no standard errors"):
+        fit.predictive_check()
 
 
 @pytest.mark.parametrize("option", [{"monotone": True}, {"state_effect": "independent"}, {"priors": "vague"}])
