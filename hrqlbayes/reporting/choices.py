@@ -14,6 +14,7 @@ from hrqlbayes.models.design import Design
 from hrqlbayes.models.specification import choose, is_number
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.reporting.keys import unknown
+from hrqlbayes.results.population import weighted_cells
 from hrqlbayes.results.utility_curve import area_weights
 
 MAX_FOLDS, MAX_GROUPS = 100, 12
@@ -55,6 +56,7 @@ class Choices:
     horizon: float | None = None
     discount: float | None = None
     adjust_baseline: bool | None = None
+    weights: Any = None
 
     def group_of(self, design: Design) -> str | None:
         """The column to compare: as asked, or the arm, or a factor that interacts with time or is alone."""
@@ -77,6 +79,11 @@ class Choices:
         asked = [name for name in ("group", "adjust_baseline", *numbers) if getattr(self, name) is not None]
         if asked and not isinstance(design.study, Scores):
             raise ModelError(f"{asked[0]} is for scores over time, and this is a valuation study.")
+        if self.weights is not None:
+            if isinstance(design.study, Scores):
+                raise ModelError("weights is for a value set, and this is a study of scores.")
+            for own in designs.values():
+                weighted_cells(own, self.weights)
         for name, value in numbers.items():
             if value is not None and not is_number(value):
                 raise ModelError(f"{name}={value!r} must be a number.")

@@ -128,7 +128,7 @@ VALIDATION = {
     "models": _NAMES,
 }
 REPORT = {
-    "valuations": {"main": _TEXT},
+    "valuations": {"main": _TEXT, "weights": _TEXT},
     "scores": {
         "main": _TEXT,
         "group": _TEXT,

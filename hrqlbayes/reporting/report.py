@@ -38,11 +38,11 @@ def assemble(fits: Mapping[str, Any], validated: Mapping[str, CrossValidation], 
         parts["Adjusted means"] = score_sections.means(fits, main, choices)
         parts["QALYs"] = score_sections.qalys(fits, main, choices)
     else:
-        sets = {name: fit.value_set() for name, fit in fits.items()}
+        sets = {name: fit.value_set(weights=choices.weights) for name, fit in fits.items()}
         title = f"{study.instrument.name} valuation study"
         parts["Valued states"] = valuation_sections.valued_states(fits, main)
         parts["Paired choices"] = valuation_sections.tasks(fits, main)
-        parts["Value set"] = valuation_sections.value_set(fits, main, sets)
+        parts["Value set"] = valuation_sections.value_set(fits, main, sets, choices.weights)
     parts["Provenance"] = sections.provenance(fits)
     filled = {heading: items for heading, part in parts.items() if (items := list(part))}
     warnings = [f"{name}: {text}" for name, fit in fits.items() if (text := fit.diagnostics().warning)]
@@ -94,6 +94,7 @@ def report(
     horizon: float | None = None,
     discount: float | None = None,
     adjust_baseline: bool | None = None,
+    weights: Any = None,
 ) -> Path:
     """Write one self-contained HTML page: data, methods, checks, results and provenance.
 
@@ -118,13 +119,15 @@ def report(
         Scores: add the posterior probability that a difference between groups exceeds this.
     horizon, discount, adjust_baseline
         As for `fit.qalys` and `fit.contrast`. QALYs are reported for utilities with a `time_unit`.
+    weights
+        Valuations: whom the value sets' covariates are averaged over, as for `fit.value_set`.
     """
     if writable(path).suffix.lower() not in (".html", ".htm"):
         raise StorageError(
             f"The report is a web page, so {path} should end in .html. For a PDF, print it from a browser; "
             "for Excel or CSV use hb.export_tables."
         )
-    choices = Choices(title, main, group, threshold, horizon, discount, adjust_baseline)
+    choices = Choices(title, main, group, threshold, horizon, discount, adjust_baseline, weights)
     write_bytes(path, as_html(_document(fits, validation, choices)))
     return as_path(path)
 
@@ -140,6 +143,7 @@ def export_tables(
     horizon: float | None = None,
     discount: float | None = None,
     adjust_baseline: bool | None = None,
+    weights: Any = None,
 ) -> Path:
     """Write the tables of `report` unrounded, with the listings that are too long for the page.
 
@@ -147,7 +151,7 @@ def export_tables(
     ----------
     path
         A workbook that ends in ".xlsx", or a folder for a CSV file of each table. The path is returned.
-    fits, main, validation, group, threshold, horizon, discount, adjust_baseline
+    fits, main, validation, group, threshold, horizon, discount, adjust_baseline, weights
         As for `report`.
     """
     target = as_path(path)
@@ -157,7 +161,7 @@ def export_tables(
     elif not target.is_dir() and (target.suffix or target.exists()):
         raise StorageError(f"{path} should end in .xlsx, or name a folder for the CSV files.")
     tables = _document(
-        fits, validation, Choices(None, main, group, threshold, horizon, discount, adjust_baseline)
+        fits, validation, Choices(None, main, group, threshold, horizon, discount, adjust_baseline, weights)
     ).exported
     if workbook:
         write_bytes(target, as_workbook(tables))

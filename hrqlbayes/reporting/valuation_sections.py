@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -10,6 +11,7 @@ from hrqlbayes.errors import NotEstimableError
 from hrqlbayes.reporting.document import Figure, Item, Paragraph, Table, by_model, merged_notes
 from hrqlbayes.reporting.sections import Fits
 from hrqlbayes.results import tables
+from hrqlbayes.results.population import weighted_cells
 from hrqlbayes.results.value_set import ValueSet
 
 
@@ -24,12 +26,12 @@ def valued_states(fits: Fits, main: str) -> Iterator[Item]:
     yield Table("main_states", f"{caption}, by {main}.", shown, censored + fits[main].caveats, exported=False)
 
 
-def value_set(fits: Fits, main: str, sets: Mapping[str, ValueSet]) -> Iterator[Item]:
+def value_set(fits: Fits, main: str, sets: Mapping[str, ValueSet], weights: Any) -> Iterator[Item]:
     values, fit = sets[main], fits[main]
     text = (
         f"Full health is {fit.design.full_health:g} by definition. Each of the other "
         f"{count(values.instrument.n_states - 1, 'state')} takes its predicted population mean: any "
-        "respondent effects are integrated out, and any covariates are averaged over the respondents."
+        f"respondent effects are integrated out. {weighted_cells(fit.design, weights)[2]}"
     )
     if any(own.spec.censored_below is not None for own in fits.values()):
         text += " A censored model gives the uncensored mean."

@@ -159,3 +159,16 @@ def test_mistakes_are_refused_and_write_nothing(fits, tmp_path):
         with pytest.raises(hb.HrqlError, match=message):
             hb.report(given, tmp_path / name, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_weights_reach_the_value_set(tmp_path):
+    study = hb.load_example("eq5d")
+    fit = hb.linear_regression(study, covariates="age + sex").maximize()
+    page = Page(hb.report(fit, tmp_path / "a.html", validation=False, weights="weight"))
+    assert "weighted by weight" in page.text
+    export_tables(fit, tmp_path / "tables", validation=False, weights="weight")
+    written = pd.read_csv(tmp_path / "tables" / "value_set.csv")["estimate"]
+    assert np.allclose(written, fit.value_set(weights="weight").table["estimate"], atol=1e-9)
+    assert not np.allclose(written, fit.value_set().table["estimate"], atol=1e-6)
+    with pytest.raises(hb.ModelError, match="reweights the covariates"):
+        hb.report(hb.linear_regression(study).maximize(), tmp_path / "b.html", weights="weight")
