@@ -161,8 +161,11 @@ class _Search:
             if not np.isfinite(precision).all() or not np.isfinite(gradient).all():
                 break
 
-            mean, covariance, _ = self.coefficients(x, gradient[rest], precision)
-            far = self.reach(x, mean - x[rest]) > 1  # Then the quadratic says nothing yet of the rest.
+            mean, covariance, own = self.coefficients(x, gradient[rest], precision)
+            # While the coefficients are far off, in logits or beside the residuals, the quadratic says
+            # nothing of the rest: it would count their misfit twice, and drive the spread to zero.
+            change = mean - x[rest]
+            far = self.reach(x, change) > 1 or change @ own @ change > 0.2 * len(problem.y)
             slope, marginal = self.marginal(x, gradient, precision, mean, covariance)
             marginal = _positive(unit.T @ (marginal + np.diag(link.stiffness)) @ unit, np.ones(top.stop), 0.5)
             step = np.linalg.solve(marginal, unit.T @ (slope + link.pull))
