@@ -68,11 +68,15 @@ class ScoreTruth(Shown):
         return self._by_visit(self._alive, "alive")
 
     def qalys(self) -> pd.Series:
-        """Undiscounted QALYs by arm, and their difference: the trapezoid rule on `alive` times `means`."""
+        """Undiscounted QALYs by arm, and their difference: the area under `alive` times `means`."""
         if self._years_per_unit is None:
             raise ModelError("QALYs need a simulation with utility=True and a time_unit.")
-        heights = self._alive * self.means().to_numpy().reshape(self._alive.shape)
-        areas = np.trapezoid(heights, self._times, axis=0) * self._years_per_unit
+        # Between visits the mean is a straight line, and survival is exponential.
+        means, fine = self.means().to_numpy().reshape(self._alive.shape), np.linspace(0, 1, 501)
+        between = np.linspace(means[:-1], means[1:], 501) * np.geomspace(
+            self._alive[:-1], self._alive[1:], 501
+        )
+        areas = np.diff(self._times) @ np.trapezoid(between, fine, axis=0) * self._years_per_unit
         if len(areas) == 1:
             return pd.Series(areas, index=["all"], name="qalys")
         return pd.Series([*areas, areas[1] - areas[0]], index=[*ARMS, "treatment - control"], name="qalys")

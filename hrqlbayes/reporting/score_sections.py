@@ -1,6 +1,5 @@
 """The sections on the means and QALYs of a trial or cohort."""
 
-import warnings
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hrqlbayes.errors import HrqlWarning, ModelError
+from hrqlbayes.errors import ModelError, warn
 from hrqlbayes.reporting.choices import Choices, gives_qalys, variable
 from hrqlbayes.reporting.document import Figure, Item, Paragraph, Table, by_model, merged_notes
 from hrqlbayes.reporting.methods import in_words
@@ -52,7 +51,7 @@ def _answers(subject: str, fits: Fits, ask: Callable[[Any], Any]) -> Generator[I
             reasons.setdefault(str(error), []).append(name)
     for reason, names in reasons.items():
         lead = f"No {subject} from {in_words(names)}"
-        warnings.warn(f"{lead}. {reason}", HrqlWarning, stacklevel=2)
+        warn(f"{lead}. {reason}")
         yield Paragraph(reason, lead)
     return answers
 

@@ -38,7 +38,7 @@ def boundary_sensitivity(design: Design, shifts: Sequence[float], seed: int | No
     given = np.atleast_1d(np.array(shifts, dtype=object)).tolist()
     if not all(map(is_number, given)):
         raise ModelError(f"shifts={shifts!r} must be shares of the range, such as [0.001, 0.005].")
-    sizes = sorted({float(shift) for shift in [*given, spec.boundary] if is_number(shift)})
+    sizes = sorted({*map(float, given), *([spec.boundary] if isinstance(spec.boundary, float) else [])})
     unshifted = "ordered" if spec.family == "beta" else None
     choices: list[str | float | None] = [unshifted, *sizes, "compress"]
     specs = {str(choice or "none"): replace(spec, boundary=choice) for choice in choices}

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from hrqlbayes._types import Floats
 from hrqlbayes.display import PALETTE, Shown, new_figure
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import summarise
+from hrqlbayes.models.specification import whole
 from hrqlbayes.results import panels
 from hrqlbayes.results.expected import new_scores, parameter_draws, recorded
 from hrqlbayes.results.fitted import Fitted
@@ -105,8 +105,7 @@ def predictive_check(fit: Fitted, *, seed: int = 0) -> PredictiveCheck:
             "This fit has no standard errors, so no studies can be replicated from it. "
             "See fit.diagnostics(), or use sample()."
         )
-    if not isinstance(seed, Integral) or seed < 0:
-        raise ModelError(f"seed={seed!r} must be a whole number, 0 or more.")
+    whole("seed", seed, 0)
     design, (low, high), n = fit.design, fit.data.bounds, len(fit.design.y)
     low = low if design.spec.censored_below is None else max(low, design.spec.censored_below)
     draws, rng = parameter_draws(fit.uncertainty, REPLICATES, [seed]), np.random.default_rng([seed, 1])

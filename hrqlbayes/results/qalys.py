@@ -128,9 +128,9 @@ def qalys(
     *_, title = span(enrolled, horizon, discount)
     levels = one_variable(enrolled, by)
     curve = UtilityCurve.of(Standardiser(enrolled), levels, adjust_baseline, deaths_traced, value_set, states)
-    times, weights, _ = span(enrolled, horizon, discount, curve.visits)
+    times, *_ = span(enrolled, horizon, discount, curve.visits)
     name, groups = next(iter(levels.items()), (None, ["all"]))
-    areas = weights @ curve.heights
+    areas = curve.areas(fit, horizon, discount)
     values = np.vstack([areas, areas[1:] - areas[0]])
     index = pd.Index([*map(label, groups), *difference_labels(groups)], name=name)
     cells = pd.MultiIndex.from_product([times, groups], names=[enrolled.study.time_unit, name])

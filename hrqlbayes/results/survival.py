@@ -24,6 +24,8 @@ class Survival:
     deaths: Floats
     at_risk: Floats
     notes: tuple[str, ...]
+    #: Each person's time of death; None if every death falls on a visit, and so says only "dead by then".
+    dates: Floats | None
 
     @classmethod
     def of(cls, enrolled: Enrolled, group: Ints, groups: int, traced: bool | None) -> Self:
@@ -45,21 +47,28 @@ class Survival:
                 own = group == g
                 tallies[:, g] /= _design_effect(first_dead[own], last_known[own], cluster[own], size)
 
-        notes = []
+        notes, dates = [], study.death_times.to_numpy()
+        dated = not np.isin(dates[died], times).all()
         if died.any():
             notes.append(
                 f"{count(int(died.sum()), 'death')}: the curve is the chance of being alive (Kaplan-Meier) "
-                "times the mean among the living, at each visit. A death counts as a straight fall to zero "
-                "at the next visit, whatever its date."
+                "times the mean among the living. "
+                + (
+                    "The area counts each person up to their time of death."
+                    if dated
+                    else "Deaths are known only by visit, so each is a straight fall to zero there."
+                )
             )
         if died.any() and lost.any():
-            who = f"The {count(int(lost.sum()), 'subject')} lost to follow-up with no death recorded"
+            who = f"The {count(int(lost.sum()), 'subject')} with no last score and no death"
             notes.append(
                 f"{who} count as alive, since deaths are traced after drop-out (deaths_traced=True)."
                 if traced
                 else f"{who} are censored at their last score (deaths_traced=False)."
             )
-        return cls(group, first_dead, last_known, tallies[0], tallies[1], tuple(notes))
+        return cls(
+            group, first_dead, last_known, tallies[0], tallies[1], tuple(notes), dates if dated else None
+        )
 
     @property
     def _hazard(self) -> Floats:

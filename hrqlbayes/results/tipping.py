@@ -168,7 +168,12 @@ def tipping_point(
     if outcome == "qalys":
         _, weights, title = span(enrolled, horizon, discount)
         curve = UtilityCurve.of(means, levels, adjust_baseline, deaths_traced)
-        answers, visits, survival, notes = weights @ curve.heights, curve.visits, curve.survival, curve.notes
+        answers, visits, survival, notes = (
+            curve.areas(fit, horizon, discount),
+            curve.visits,
+            curve.survival,
+            curve.notes,
+        )
         group_weights = weights * survival.alive[:, visits]
     else:
         visits = np.array([_visit(enrolled, visit)])

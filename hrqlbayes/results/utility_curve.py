@@ -8,10 +8,12 @@ import pandas as pd
 
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.data.cells import find_column, listing
+from hrqlbayes.data.scores import Scores
 from hrqlbayes.errors import DataError, ModelError
 from hrqlbayes.models.specification import choose, is_number
 from hrqlbayes.results import baseline
 from hrqlbayes.results.enrolled import Enrolled
+from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.levels import Levels, grid
 from hrqlbayes.results.score_prediction import Standardiser
 from hrqlbayes.results.survival import Survival
@@ -52,16 +54,18 @@ def area_weights(times: Floats, years_per_unit: float, horizon: Any, discount: A
             f"horizon={horizon!r} must lie after {times[0]:g} and no later than the last scores, at "
             f"{times[-1]:g}, in the study's unit of time. The curve is not extrapolated."
         )
+    first, second = _gap_weights(times, np.arange(len(times) - 1), end, years_per_unit, discount)
+    return np.append(first, 0) + np.append(0, second)
+
+
+def _gap_weights(times: Floats, gaps: Ints, end: Any, years_per_unit: float, discount: float) -> Floats:
+    """Within these gaps between visits and up to `end`, the years that the heights at both ends count for."""
     nodes, shares = np.polynomial.legendre.leggauss(16)
-    start, gap = times[:-1, None], np.diff(times)[:, None]
-    length = np.clip(end - start, 0, gap)
-    into = length * (nodes + 1) / 2
-    years = (
-        length * shares / 2 * years_per_unit * (1 + discount) ** ((times[0] - start - into) * years_per_unit)
-    )
-    return np.append((years * (1 - into / gap)).sum(axis=1), 0) + np.append(
-        0, (years * into / gap).sum(axis=1)
-    )
+    start, width = times[gaps], np.diff(times)[gaps]
+    length = np.clip(end - start, 0, width)
+    into = length * (nodes[:, None] + 1) / 2
+    years = length * years_per_unit * (1 + discount) ** ((times[0] - start - into) * years_per_unit)
+    return shares / 2 @ np.array([years * (1 - into / width), years * into / width])
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +73,8 @@ class UtilityCurve:
     visits: Ints
     #: By group, visit and set.
     heights: Floats
+    #: The estimated mean among the living, by group and visit.
+    living: Floats
     survival: Survival
     adjusted: bool
     notes: list[str]
@@ -125,7 +131,31 @@ class UtilityCurve:
             sources.append("the value set")
         notes += [*survival.notes, *means.notes(levels, timed=True)]
         notes.append(f"Intervals cover the uncertainty in {' and '.join(sources)}.")
-        return cls(visits, heights, survival, adjust, notes)
+        return cls(visits, heights, uncertainty.estimate(living), survival, adjust, notes)
+
+    def areas(self, fit: Fitted, horizon: float | None, discount: float) -> Floats:
+        """QALYs by group and set: the area under straight lines, then mended for the times of death."""
+        study, survival = fit.data, self.survival
+        assert isinstance(study, Scores) and study.visit_times is not None and study.years_per_unit
+        times = study.visit_times[self.visits]
+        end = times[-1] if horizon is None else horizon
+        areas: Floats = area_weights(times, study.years_per_unit, end, discount) @ self.heights
+        if survival.dates is None:
+            return areas
+
+        gap = np.searchsorted(self.visits, survival.first_dead) - 1
+        dead = (survival.group >= 0) & (gap >= 0) & (gap < len(times) - 1)
+        group, gap, dates = survival.group[dead], gap[dead], survival.dates[dead]
+        lived = _gap_weights(times, gap, np.minimum(dates, end), study.years_per_unit, discount)
+        fall = _gap_weights(times, gap, end, study.years_per_unit, discount)[0]
+        gains = (lived[0] - fall) * self.living[group, gap] + lived[1] * self.living[group, gap + 1]
+        # The deaths seen in a gap stand for all of that gap's drop in the chance of being alive.
+        cell = np.unique(group * len(times) + gap, return_inverse=True)[1]
+        seen, alive = np.bincount(cell)[cell], survival.alive[:, self.visits]
+        share = (alive[group, gap] - alive[group, gap + 1]) / seen
+        spread = share * (gains - np.bincount(cell, gains)[cell] / seen)
+        gain, variance = (np.bincount(group, terms, len(areas)) for terms in (share * gains, spread**2))
+        return widened(fit.uncertainty, areas + gain[:, None], np.diag(np.sqrt(variance)), 4)
 
 
 def _survivors_excess(enrolled: Enrolled, survival: Survival, visits: Ints) -> Floats:

@@ -60,7 +60,18 @@ def test_deaths_follow_kaplan_meier_and_greenwood():
         assert_allclose(curve["estimate"], km.surv_prob * [0.8, 0.7], rtol=error / 5)
         assert_allclose(curve["sd"], km.surv_prob_se * [0.8, 0.7], rtol=error)
     assert_allclose(fit.qalys(deaths_traced=True).curve["alive"], [1, 0.9, 0.7])
-    assert "whatever its date" in " ".join(str(fit.qalys()).split())
+    assert "up to their time of death" in " ".join(str(fit.qalys()).split())
+
+
+@pytest.mark.parametrize("horizon", [None, 5, 9])
+def test_the_area_counts_people_up_to_their_time_of_death(horizon):
+    study = hb.simulate_scores(people=200, arms=1, utility=True, deaths=0.4, seed=1)
+    result = hb.beta_gee(study).qalys(horizon=horizon, discount=0.1)
+    edges = np.linspace(0, horizon or 12, 60_001)
+    months, living = (edges[1:] + edges[:-1]) / 2, result.curve["estimate"] / result.curve["alive"]
+    alive = 1 - np.searchsorted(np.sort(study.death_times), months) / 200
+    heights = alive * np.interp(months, study.visit_times, living) * 1.1 ** (-months / 12)
+    assert result.table["estimate"].item() == pytest.approx(heights.mean() * edges[-1] / 12, abs=2e-5)
 
 
 def test_deaths_traced_after_drop_out_are_recognised():
@@ -74,7 +85,7 @@ def test_deaths_traced_after_drop_out_are_recognised():
 def test_the_mean_among_the_living_when_the_sick_die(method):
     frame = hb.simulate_scores(people=2000, arms=1, sd_subject=1.0, seed=2).frame
     start = frame.query("time == 0")
-    frame = dying(frame, start.nsmallest(600, "score")["subject"], 2)
+    frame = dying(frame, start.nsmallest(600, "score")["subject"], 3)
     study = read(frame)
     fit = hb.beta_gee(study) if method == "gee" else getattr(hb, f"{method}_regression")(study).maximize()
     heights = frame.groupby("time")["score"].sum() / 2000
