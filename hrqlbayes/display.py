@@ -20,7 +20,7 @@ MAX_ROWS = 60
 
 
 def _number(value: float) -> str:
-    return f"{value:.1f}" if abs(value) >= 1000 else f"{value:.4g}" if abs(value) >= 10 else f"{value:.3f}"
+    return f"{value:.1f}" if abs(value) >= 100 else f"{value:.2f}" if abs(value) >= 10 else f"{value:.3f}"
 
 
 class Shown:
