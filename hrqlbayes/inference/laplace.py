@@ -14,7 +14,7 @@ from hrqlbayes.inference.likelihood import Likelihood, Workspace, choice_calls
 from hrqlbayes.inference.prior import Prior
 from hrqlbayes.inference.problem import Problem, consecutive
 from hrqlbayes.inference.start import whitening
-from hrqlbayes.inference.truncation import Link, Sites
+from hrqlbayes.inference.truncation import Sites
 from hrqlbayes.native.routines import chain
 
 _MOST_STEPS = 40
@@ -150,8 +150,9 @@ class _Search:
         scale[problem.layout.dispersion] /= np.maximum(sizes, 1)
         x = _inside(x, prior.lower, prior.upper, scale)
         best = Approximation(x.copy(), np.diag(scale**-2.0))
+        rate, last_step = 1.0, np.zeros(top.stop)
         for _ in range(_MOST_STEPS):
-            link = Link(x[top], prior.lower[top], prior.upper[top])
+            link = prior.link(x, top)
             unit = self.basis * np.where(np.isfinite(link.room), link.room, 1.0)
             steps[top, top] = 1e-4 * unit.T
             gradient, precision = self.likelihood_quadratic(x, steps)
@@ -170,20 +171,22 @@ class _Search:
             marginal = _positive(unit.T @ (marginal + np.diag(link.stiffness)) @ unit, np.ones(top.stop), 0.5)
             step = np.linalg.solve(marginal, unit.T @ (slope + link.pull))
             distance = np.sqrt(step @ marginal @ step)
-            step = unit @ (step * min(1, (0.05 if far else 0.7) / max(np.abs(step).max(), 1e-300)))
+            # The curvature is rough where people have few rows. Shorter steps after a reversal end cycles.
+            rate, last_step = rate / 2 if step @ marginal @ last_step < 0 else min(1.3 * rate, 1), step
+            step = unit @ step * rate * min(1, (0.05 if far else 0.7) / max(np.abs(step).max(), 1e-300))
 
             moved = x.copy()
             moved[top] += step
             cross = precision[rest, top]
             mean, covariance, own = self.coefficients(moved, gradient[rest] - cross @ step, precision)
             change = mean - x[rest]
-            moved[rest] += change / max(self.reach(moved, change), 1)
+            moved[rest] += change * max(rate, 0.5) / max(self.reach(moved, change), 1)
             x = _inside(moved, prior.lower, prior.upper, 1e-3 * scale)
 
             back = np.linalg.inv(unit)
             joint = back.T @ marginal @ back + cross.T @ covariance @ cross
             best = Approximation(x, np.block([[joint, cross.T], [cross, own]]))
-            if max(distance, np.sqrt(change @ own @ change / len(change))) < _CLOSE_ENOUGH:
+            if max(rate * distance, np.sqrt(change @ own @ change / len(change))) < _CLOSE_ENOUGH:
                 break
             steps[rest, rest] = whitening(own).T
         self.likelihood.approximate(best.mean)

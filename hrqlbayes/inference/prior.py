@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hrqlbayes._types import Floats
+from hrqlbayes._types import Floats, Ints
 from hrqlbayes.inference.kernels import densities, linear
+from hrqlbayes.inference.truncation import Link
 from hrqlbayes.native.routines import Call
 
 
@@ -33,6 +34,15 @@ class Prior:
     shift: Floats
     lower: Floats
     upper: Floats
+
+    def link(self, x: Floats, at: slice | Ints) -> Link:
+        """The links of the parameters at these positions, around `x`.
+
+        A prior that spreads over orders of magnitude, as the inverse gamma does, gets in effect a logarithm.
+        """
+        spreads = [d.distribution in ("InverseGamma", "LogNormal") or d.power < 0 for d in self.densities]
+        share = np.where(self.rows[spreads].any(axis=0), 30.0, 0.7)
+        return Link(x[at], self.lower[at], self.upper[at], share[at])
 
     def factors(self, total: Floats, log_theta: Floats, d_log_theta: Floats) -> Call:
         """A call that adds the log-density at its table's `q` to `total`, and writes `d_q`."""

@@ -13,7 +13,6 @@ from hrqlbayes.inference.likelihood import Likelihood, RowLikelihood, Steps, Wor
 from hrqlbayes.inference.prior import Prior
 from hrqlbayes.inference.problem import Choices, Part, Problem, consecutive
 from hrqlbayes.inference.start import starting_values
-from hrqlbayes.inference.truncation import Link
 from hrqlbayes.native.routines import Call
 
 
@@ -117,10 +116,11 @@ class Target:
     def _conditionals(self, mean: Floats, precision: Floats) -> tuple[Any, ...]:
         """The constant fields of `transport.Map`."""
         layout, (order, spans) = self._turned.layout, _turns(self._turned, self._prior)
-        mean, lower, upper = mean[order], self._prior.lower[order], self._prior.upper[order]
+        link, lower, upper = self._prior.link(mean, order), self._prior.lower[order], self._prior.upper[order]
+        mean = mean[order]
         factor = _reverse_cholesky(precision[np.ix_(order, order)])
         diagonal = np.diag(factor)
-        link, own = Link(mean, lower, upper), diagonal**2
+        own = diagonal**2
         scale_at, pull = np.full(len(mean), -1), np.zeros(len(mean))
         for at, span in enumerate(spans, layout.scales.start):
             scale_at[span], pull[span], link.origin[span] = at, own[span] * mean[span], 0.0

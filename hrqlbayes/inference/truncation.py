@@ -8,14 +8,13 @@ from hrqlbayes._types import Floats
 class Link:
     """The link of `kernels.transport`, laid out around a point `x` strictly within the bounds.
 
-    Its width is a share of the distance to the nearer bound. It is then like a logarithm close to the bound,
+    Its width is a `share` of the distance to the nearer bound. It is then like a logarithm close to the bound,
     where a posterior may pile up, and linear in the other tail, where a logarithm would be too steep.
     """
 
-    def __init__(self, x: Floats, lower: Floats, upper: Floats) -> None:
-        self.lower, self.upper = lower, upper
+    def __init__(self, x: Floats, lower: Floats, upper: Floats, share: Floats) -> None:
         self.room = np.minimum(x - lower, upper - x)
-        self.width = np.where(np.isfinite(self.room), 0.7 * self.room, 1.0)
+        self.width = np.where(np.isfinite(self.room), share * self.room, 1.0)
         below, above = -np.expm1((lower - x) / self.width), -np.expm1((x - upper) / self.width)
         self.origin = x + self.width * np.log(below / above)
         self.slope = below * above / -np.expm1((lower - upper) / self.width)
