@@ -19,7 +19,7 @@ from hrqlbayes.models.specification import Specification
 from hrqlbayes.regression import beta_regression, borrow, linear_regression
 from hrqlbayes.reporting import keys
 from hrqlbayes.reporting.choices import Choices, default_validation
-from hrqlbayes.results.cross_validation import folds_of, picked_folds
+from hrqlbayes.results.checks.cross_validation import folds_of, picked_folds
 from hrqlbayes.results.fit import Fit
 from hrqlbayes.results.gee_fit import GEEFit
 from hrqlbayes.results.mcmc_fit import MCMCFit

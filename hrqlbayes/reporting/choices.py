@@ -14,8 +14,8 @@ from hrqlbayes.models.design import Design
 from hrqlbayes.models.specification import choose, is_number
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.reporting.keys import unknown
-from hrqlbayes.results.population import weighted_cells
-from hrqlbayes.results.utility_curve import area_weights
+from hrqlbayes.results.scores.utility_curve import area_weights
+from hrqlbayes.results.valuations.population import weighted_cells
 
 MAX_FOLDS, MAX_GROUPS = 100, 12
 

@@ -13,8 +13,8 @@ from hrqlbayes.reporting.document import Document
 from hrqlbayes.reporting.keys import unknown
 from hrqlbayes.reporting.page import as_html
 from hrqlbayes.reporting.spreadsheets import as_csv_files, as_workbook
-from hrqlbayes.results.compare import compare, named
-from hrqlbayes.results.cross_validation import CrossValidation
+from hrqlbayes.results.checks.compare import compare, named
+from hrqlbayes.results.checks.cross_validation import CrossValidation
 from hrqlbayes.results.fit import Fit
 from hrqlbayes.results.netcdf import PathLike, as_path, writable, write_bytes
 

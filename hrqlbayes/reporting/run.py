@@ -16,7 +16,7 @@ from hrqlbayes.reporting.folder import Folder
 from hrqlbayes.reporting.page import as_html, as_text
 from hrqlbayes.reporting.report import assemble
 from hrqlbayes.reporting.spreadsheets import as_csv_files, as_workbook
-from hrqlbayes.results.cross_validation import CrossValidation
+from hrqlbayes.results.checks.cross_validation import CrossValidation
 from hrqlbayes.results.netcdf import versions
 from hrqlbayes.results.storage import load
 

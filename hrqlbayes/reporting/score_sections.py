@@ -12,8 +12,8 @@ from hrqlbayes.reporting.choices import Choices, gives_qalys, variable
 from hrqlbayes.reporting.document import Figure, Item, Paragraph, Table, by_model, merged_notes
 from hrqlbayes.reporting.methods import in_words
 from hrqlbayes.reporting.sections import Fits
-from hrqlbayes.results.enrolled import Enrolled
-from hrqlbayes.results.mean_tables import plot_means
+from hrqlbayes.results.scores.enrolled import Enrolled
+from hrqlbayes.results.scores.mean_tables import plot_means
 
 MAX_VISITS = 12
 

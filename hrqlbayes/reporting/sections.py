@@ -13,9 +13,9 @@ from hrqlbayes.display import count
 from hrqlbayes.inference.mcmc import MAX_R_HAT, MIN_ESS
 from hrqlbayes.reporting.document import Figure, Item, Paragraph, Table, by_model, merged_notes
 from hrqlbayes.reporting.methods import in_words
-from hrqlbayes.results import tables
-from hrqlbayes.results.compare import on_common_folds
-from hrqlbayes.results.cross_validation import CrossValidation
+from hrqlbayes.results.checks import tables
+from hrqlbayes.results.checks.compare import on_common_folds
+from hrqlbayes.results.checks.cross_validation import CrossValidation
 from hrqlbayes.results.netcdf import versions
 from hrqlbayes.results.storage import fitted_with
 from hrqlbayes.results.uncertainty import COLUMNS

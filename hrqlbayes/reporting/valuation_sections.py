@@ -10,9 +10,9 @@ from hrqlbayes.display import count
 from hrqlbayes.errors import NotEstimableError
 from hrqlbayes.reporting.document import Figure, Item, Paragraph, Table, by_model, merged_notes
 from hrqlbayes.reporting.sections import Fits
-from hrqlbayes.results import tables
-from hrqlbayes.results.population import weighted_cells
-from hrqlbayes.results.value_set import ValueSet
+from hrqlbayes.results.checks import tables
+from hrqlbayes.results.valuations.population import weighted_cells
+from hrqlbayes.results.valuations.value_set import ValueSet
 
 
 def valued_states(fits: Fits, main: str) -> Iterator[Item]:

@@ -5,21 +5,21 @@ from typing import Any
 import pandas as pd
 
 from hrqlbayes.models.valuation_design import ValuationDesign
-from hrqlbayes.results.agreement import task_agreement
-from hrqlbayes.results.criteria import criteria, with_log_likelihood
-from hrqlbayes.results.cross_validation import cross_validate
-from hrqlbayes.results.exclusions import exclusion_sensitivity
+from hrqlbayes.results.checks.criteria import criteria, with_log_likelihood
+from hrqlbayes.results.checks.cross_validation import cross_validate
+from hrqlbayes.results.checks.predictive import predictive_check
+from hrqlbayes.results.checks.residuals import errors, person_effects, residuals, state_table
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.means import adjusted_means, changes, contrast
 from hrqlbayes.results.odds_ratios import odds_ratios
-from hrqlbayes.results.predictive import predictive_check
-from hrqlbayes.results.qalys import qalys
-from hrqlbayes.results.residuals import errors, person_effects, residuals, state_table
-from hrqlbayes.results.score_prediction import predict_scores
-from hrqlbayes.results.state_prediction import predict_states
+from hrqlbayes.results.scores.means import adjusted_means, changes, contrast
+from hrqlbayes.results.scores.qalys import qalys
+from hrqlbayes.results.scores.score_prediction import predict_scores
+from hrqlbayes.results.scores.tipping import tipping_point
 from hrqlbayes.results.storage import save
-from hrqlbayes.results.tipping import tipping_point
-from hrqlbayes.results.value_set import value_set
+from hrqlbayes.results.valuations.agreement import task_agreement
+from hrqlbayes.results.valuations.exclusions import exclusion_sensitivity
+from hrqlbayes.results.valuations.state_prediction import predict_states
+from hrqlbayes.results.valuations.value_set import value_set
 
 
 class Fit(Fitted):

@@ -112,7 +112,7 @@ def load(path: PathLike) -> Any:
     StorageError
         If the file is missing, truncated, damaged, from another program or from a newer release.
     """
-    from hrqlbayes.results import value_set
+    from hrqlbayes.results.valuations import value_set
 
     kind, meta, groups = read_tree(path)
     if kind not in ("fit", "value_set"):

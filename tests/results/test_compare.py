@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import hrqlbayes as hb
-from hrqlbayes.results import tables
-from hrqlbayes.results.criteria import scored_points
+from hrqlbayes.results.checks import tables
+from hrqlbayes.results.checks.criteria import scored_points
 
 STATES = ["111621", "642612"]
 

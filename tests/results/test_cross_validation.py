@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 import hrqlbayes as hb
-from hrqlbayes.results.folds import Folds
-from hrqlbayes.results.raters import Raters
+from hrqlbayes.results.checks.folds import Folds
+from hrqlbayes.results.checks.raters import Raters
 
 STATES = ["111621", "642612", "645655"]
 
@@ -221,7 +221,7 @@ def test_the_plot_has_a_point_for_each_fold(fit):
 
 def test_a_prediction_short_of_draws_gets_a_second_run_and_is_then_flagged(fit, monkeypatch):
     first = fit.cross_validate(only=STATES[0]).table.iloc[0]
-    monkeypatch.setattr("hrqlbayes.results.folds.MIN_ESS", 10**6)
+    monkeypatch.setattr("hrqlbayes.results.checks.folds.MIN_ESS", 10**6)
     with pytest.warns(hb.ConvergenceWarning, match=STATES[0]):
         result = fit.cross_validate(only=STATES[0])
     second = result.table.iloc[0]

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import hrqlbayes as hb
-from hrqlbayes.results.criteria import scored_points
+from hrqlbayes.results.checks.criteria import scored_points
 
 JAGS = json.loads(Path(__file__).with_name("lebanon_jags.json").read_text())["fits"]
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import hrqlbayes as hb
-from hrqlbayes.results.mean_tables import means_table, plot_means
+from hrqlbayes.results.scores.mean_tables import means_table, plot_means
 
 FORMULA = "age + sex + C(time) * arm"
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(60)

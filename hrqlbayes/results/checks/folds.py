@@ -12,9 +12,9 @@ from hrqlbayes.inference.mcmc import MIN_ESS
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.native.libraries import one_blas_thread
-from hrqlbayes.results.expected import clusters, new_scores, parameter_draws, population_mean, recorded
+from hrqlbayes.results.checks.expected import clusters, new_scores, parameter_draws, population_mean, recorded
+from hrqlbayes.results.checks.raters import Raters
 from hrqlbayes.results.fitted import Refitter
-from hrqlbayes.results.raters import Raters
 from hrqlbayes.results.uncertainty import Posterior, Uncertainty
 
 #: With this many independent people (or clusters), a fold's own spread gives its sampling error.

@@ -8,7 +8,7 @@ from hrqlbayes.display import PALETTE, new_figure
 from hrqlbayes.results.panels import GREY, mark_unconverged
 
 if TYPE_CHECKING:
-    from hrqlbayes.results.value_set import ValueSet
+    from hrqlbayes.results.valuations.value_set import ValueSet
 
 _MAX_POINTS = 20_000
 

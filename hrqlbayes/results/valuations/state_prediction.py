@@ -12,9 +12,9 @@ from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.families.base import Family
 from hrqlbayes.models.valuation_design import ValuationDesign
-from hrqlbayes.results import population
 from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.uncertainty import COLUMNS
+from hrqlbayes.results.valuations import population
 
 
 def valuation_design(fit: Fitted, method: str) -> ValuationDesign:

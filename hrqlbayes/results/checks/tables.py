@@ -7,9 +7,10 @@ import pandas as pd
 
 from hrqlbayes._table import with_notes
 from hrqlbayes.errors import ModelError
-from hrqlbayes.results import panels, residuals
-from hrqlbayes.results.compare import compare, named, on_common_folds
-from hrqlbayes.results.cross_validation import CrossValidation, cross_validate
+from hrqlbayes.results import panels
+from hrqlbayes.results.checks import residuals
+from hrqlbayes.results.checks.compare import compare, named, on_common_folds
+from hrqlbayes.results.checks.cross_validation import CrossValidation, cross_validate
 from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.uncertainty import COLUMNS
 

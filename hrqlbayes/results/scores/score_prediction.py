@@ -15,11 +15,11 @@ from hrqlbayes.display import count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.models.specification import choose
-from hrqlbayes.results import population
-from hrqlbayes.results.enrolled import Enrolled
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.state_prediction import limits
+from hrqlbayes.results.scores.enrolled import Enrolled
 from hrqlbayes.results.uncertainty import COLUMNS
+from hrqlbayes.results.valuations import population
+from hrqlbayes.results.valuations.state_prediction import limits
 
 
 class Standardiser:

@@ -12,10 +12,10 @@ from hrqlbayes.display import PALETTE, Shown, count, new_figure
 from hrqlbayes.errors import ModelError, NotEstimableError
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.models.valuation_design import ValuationDesign
-from hrqlbayes.results.expected import recorded
+from hrqlbayes.results.checks.expected import recorded
 from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.panels import GREY, mark_unconverged
-from hrqlbayes.results.state_prediction import valuation_design
+from hrqlbayes.results.valuations.state_prediction import valuation_design
 
 _BANDS = 10
 

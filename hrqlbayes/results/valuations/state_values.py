@@ -19,9 +19,9 @@ from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.specification import Specification
 from hrqlbayes.models.state_model import StateModel
 from hrqlbayes.native.libraries import one_blas_thread, usable_cores
-from hrqlbayes.results.population import Population
-from hrqlbayes.results.state_prediction import limits
 from hrqlbayes.results.uncertainty import COLUMNS, DeltaMethod, Posterior, Uncertainty
+from hrqlbayes.results.valuations.population import Population
+from hrqlbayes.results.valuations.state_prediction import limits
 
 _FAMILIES: dict[str, Any] = {family.name: family for family in (Normal, Beta, OrderedBeta)}
 _OPTIONS = ("family", "boundary", "state_terms", "merge_levels", "monotone", "state_effect")

@@ -8,7 +8,7 @@ import pandas as pd
 
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.display import count
-from hrqlbayes.results.enrolled import Enrolled
+from hrqlbayes.results.scores.enrolled import Enrolled
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,9 +14,9 @@ import pandas as pd
 from hrqlbayes._types import Floats
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.specification import choose
-from hrqlbayes.results.enrolled import Enrolled
-from hrqlbayes.results.levels import Levels, chosen_levels, grid, label
-from hrqlbayes.results.score_prediction import Standardiser
+from hrqlbayes.results.scores.enrolled import Enrolled
+from hrqlbayes.results.scores.levels import Levels, chosen_levels, grid, label
+from hrqlbayes.results.scores.score_prediction import Standardiser
 from hrqlbayes.results.uncertainty import DeltaMethod
 
 

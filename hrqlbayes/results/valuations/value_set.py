@@ -17,13 +17,13 @@ from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.order import TIE, isotonic
 from hrqlbayes.models.specification import choose, whole
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.monotonicity import Monotonicity, step_probabilities, step_table
-from hrqlbayes.results.population import Population, weighted_cells
-from hrqlbayes.results.published import published_values
-from hrqlbayes.results.state_prediction import limits, state_cells, state_index, valuation_design
-from hrqlbayes.results.state_values import StateValues
 from hrqlbayes.results.uncertainty import COLUMNS
-from hrqlbayes.results.value_plots import plot_values
+from hrqlbayes.results.valuations.monotonicity import Monotonicity, step_probabilities, step_table
+from hrqlbayes.results.valuations.population import Population, weighted_cells
+from hrqlbayes.results.valuations.published import published_values
+from hrqlbayes.results.valuations.state_prediction import limits, state_cells, state_index, valuation_design
+from hrqlbayes.results.valuations.state_values import StateValues
+from hrqlbayes.results.valuations.value_plots import plot_values
 
 MAX_DRAWN = 250_000_000
 _TWO_COLUMNS = (

@@ -13,7 +13,7 @@ from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import summarise
 from hrqlbayes.models.specification import whole
 from hrqlbayes.results import panels
-from hrqlbayes.results.expected import new_scores, parameter_draws, recorded
+from hrqlbayes.results.checks.expected import new_scores, parameter_draws, recorded
 from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.uncertainty import COLUMNS
 

@@ -16,11 +16,11 @@ from hrqlbayes.evaluation.criteria import difference
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.specification import choose
 from hrqlbayes.models.valuation_design import ValuationDesign
-from hrqlbayes.results.criteria import criteria, high_pareto_k, scored_points
-from hrqlbayes.results.cross_validation import CrossValidation, cross_validate
-from hrqlbayes.results.expected import recorded
+from hrqlbayes.results.checks.criteria import criteria, high_pareto_k, scored_points
+from hrqlbayes.results.checks.cross_validation import CrossValidation, cross_validate
+from hrqlbayes.results.checks.expected import recorded
+from hrqlbayes.results.checks.residuals import errors
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.residuals import errors
 
 _CRITERIA = {
     "MCMC": [

@@ -8,11 +8,11 @@ import pandas as pd
 
 from hrqlbayes._table import with_notes
 from hrqlbayes.errors import ModelError
-from hrqlbayes.results.compare import named
+from hrqlbayes.results.checks.compare import named
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.levels import By, label
-from hrqlbayes.results.means import adjusted_means
 from hrqlbayes.results.panels import side_by_side
+from hrqlbayes.results.scores.levels import By, label
+from hrqlbayes.results.scores.means import adjusted_means
 
 _MAX_BARS = 12
 

@@ -13,17 +13,17 @@ from hrqlbayes.display import PALETTE, Shown, new_figure
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.models.specification import choose, is_number
-from hrqlbayes.results import baseline
-from hrqlbayes.results.enrolled import MAX_SCHEDULED, Enrolled
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.levels import By, difference_labels, grid, label
-from hrqlbayes.results.means import require_time
 from hrqlbayes.results.panels import GREY, mark_unconverged
-from hrqlbayes.results.qalys import one_variable, span
-from hrqlbayes.results.score_prediction import Standardiser
-from hrqlbayes.results.survival import Survival
+from hrqlbayes.results.scores import baseline
+from hrqlbayes.results.scores.enrolled import MAX_SCHEDULED, Enrolled
+from hrqlbayes.results.scores.levels import By, difference_labels, grid, label
+from hrqlbayes.results.scores.means import require_time
+from hrqlbayes.results.scores.qalys import one_variable, span
+from hrqlbayes.results.scores.score_prediction import Standardiser
+from hrqlbayes.results.scores.survival import Survival
+from hrqlbayes.results.scores.utility_curve import UtilityCurve, groups_of, widened
 from hrqlbayes.results.uncertainty import COLUMNS
-from hrqlbayes.results.utility_curve import UtilityCurve, groups_of, widened
 
 MAX_SHIFTS = 101
 _VERDICTS = np.array(["lower", "inconclusive", "higher"])

@@ -15,10 +15,10 @@ from hrqlbayes.evaluation.errors import prediction_errors
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.results import panels
-from hrqlbayes.results.expected import observable_mean, recorded
+from hrqlbayes.results.checks.expected import observable_mean, recorded
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.state_prediction import predict_states
 from hrqlbayes.results.uncertainty import COLUMNS
+from hrqlbayes.results.valuations.state_prediction import predict_states
 
 #: This many draws leave a Monte Carlo error of 3% of a fitted value's SD.
 _ENOUGH_DRAWS = 1000

@@ -19,8 +19,8 @@ from hrqlbayes.models.specification import choose
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.native.libraries import one_blas_thread
 from hrqlbayes.results import panels
+from hrqlbayes.results.checks.folds import Folds
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.folds import Folds
 
 _COLUMNS = ["observed", "estimate", "sd", "lower", "upper", "standardised_residual"]
 _EXTRAS = ["sd_estimate", "sd_observed", "n", "ess_bulk", "converged", "note"]

@@ -10,8 +10,8 @@ from hrqlbayes.display import Shown, count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.build import build_design
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.state_prediction import valuation_design
-from hrqlbayes.results.value_set import ValueSet, value_set
+from hrqlbayes.results.valuations.state_prediction import valuation_design
+from hrqlbayes.results.valuations.value_set import ValueSet, value_set
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -10,8 +10,8 @@ import pandas as pd
 from hrqlbayes.data.cells import listing
 from hrqlbayes.data.covariates import match_level
 from hrqlbayes.errors import ModelError
-from hrqlbayes.results.enrolled import Enrolled
-from hrqlbayes.results.population import given_covariates
+from hrqlbayes.results.scores.enrolled import Enrolled
+from hrqlbayes.results.valuations.population import given_covariates
 
 #: A variable, several, or a mapping from each to its chosen values (None for all of them).
 type By = str | Sequence[str] | Mapping[str, Any] | None

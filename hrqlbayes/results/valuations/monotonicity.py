@@ -10,8 +10,8 @@ from hrqlbayes._types import Floats
 from hrqlbayes.data.instruments import Instrument
 from hrqlbayes.display import Shown
 from hrqlbayes.evaluation import order
-from hrqlbayes.results.state_values import StateValues
 from hrqlbayes.results.uncertainty import Posterior
+from hrqlbayes.results.valuations.state_values import StateValues
 
 #: With a state effect every pair has a probability of its own. A step's is the mean over this many.
 _PAIRS = 200

@@ -9,13 +9,21 @@ import pandas as pd
 from hrqlbayes._types import Floats
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.specification import is_number
-from hrqlbayes.results import baseline
-from hrqlbayes.results.enrolled import Enrolled
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.levels import By, Levels, chosen_levels, difference_labels, grid, index_of, label
-from hrqlbayes.results.score_prediction import Standardiser
-from hrqlbayes.results.state_prediction import limits
+from hrqlbayes.results.scores import baseline
+from hrqlbayes.results.scores.enrolled import Enrolled
+from hrqlbayes.results.scores.levels import (
+    By,
+    Levels,
+    chosen_levels,
+    difference_labels,
+    grid,
+    index_of,
+    label,
+)
+from hrqlbayes.results.scores.score_prediction import Standardiser
 from hrqlbayes.results.uncertainty import Posterior
+from hrqlbayes.results.valuations.state_prediction import limits
 
 
 def adjusted_means(

@@ -13,16 +13,16 @@ from hrqlbayes._types import Floats, Ints
 from hrqlbayes.display import Shown, new_figure
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.specification import whole
-from hrqlbayes.results.enrolled import Enrolled
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.levels import By, Levels, chosen_levels, difference_labels, label
-from hrqlbayes.results.mean_tables import draw_curves
-from hrqlbayes.results.means import require_time
 from hrqlbayes.results.panels import GREY, mark_unconverged
-from hrqlbayes.results.score_prediction import Standardiser
+from hrqlbayes.results.scores.enrolled import Enrolled
+from hrqlbayes.results.scores.levels import By, Levels, chosen_levels, difference_labels, label
+from hrqlbayes.results.scores.mean_tables import draw_curves
+from hrqlbayes.results.scores.means import require_time
+from hrqlbayes.results.scores.score_prediction import Standardiser
+from hrqlbayes.results.scores.utility_curve import UtilityCurve, area_weights
 from hrqlbayes.results.uncertainty import Uncertainty
-from hrqlbayes.results.utility_curve import UtilityCurve, area_weights
-from hrqlbayes.results.value_set import ValueSet
+from hrqlbayes.results.valuations.value_set import ValueSet
 
 MAX_DRAWS = 1_000_000
 

@@ -11,14 +11,14 @@ from hrqlbayes.data.cells import find_column, listing
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.errors import DataError, ModelError
 from hrqlbayes.models.specification import choose, is_number
-from hrqlbayes.results import baseline
-from hrqlbayes.results.enrolled import Enrolled
 from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.levels import Levels, grid
-from hrqlbayes.results.score_prediction import Standardiser
-from hrqlbayes.results.survival import Survival
+from hrqlbayes.results.scores import baseline
+from hrqlbayes.results.scores.enrolled import Enrolled
+from hrqlbayes.results.scores.levels import Levels, grid
+from hrqlbayes.results.scores.score_prediction import Standardiser
+from hrqlbayes.results.scores.survival import Survival
 from hrqlbayes.results.uncertainty import DeltaMethod, Posterior, Uncertainty
-from hrqlbayes.results.value_set import ValueSet
+from hrqlbayes.results.valuations.value_set import ValueSet
 
 _VALUE_SET_DRAWS = 1000
 

@@ -15,9 +15,9 @@ from hrqlbayes.families.normal import Normal
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.specification import Specification, choose, is_number
 from hrqlbayes.models.state_model import StateModel
-from hrqlbayes.results.population import Population
-from hrqlbayes.results.state_values import StateValues
 from hrqlbayes.results.uncertainty import Posterior
+from hrqlbayes.results.valuations.population import Population
+from hrqlbayes.results.valuations.state_values import StateValues
 
 
 def published_values(coefficients: Any, instrument: Instrument, link: str, bounds: Any) -> StateValues:

@@ -1,0 +1,1 @@
+"""How well a fit describes and predicts its data, alone or beside others."""

@@ -1,0 +1,1 @@
+"""The answers of a trial or cohort: means, contrasts and QALYs."""

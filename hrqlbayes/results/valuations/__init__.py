@@ -1,0 +1,1 @@
+"""The answers of a valuation study: state values and value sets."""
