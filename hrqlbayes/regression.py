@@ -55,7 +55,7 @@ class Model(Shown):
         draws
             Draws kept from each chain.
         tune
-            Warm-up steps of each chain. By default 100, and more in a further attempt.
+            Warm-up steps of each chain. By default 80, and more in a further attempt.
         chains
             The number of chains.
         seed

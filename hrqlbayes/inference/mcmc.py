@@ -24,7 +24,7 @@ MAX_R_HAT, MAX_PERSON_R_HAT, MIN_ESS = 1.01, 1.05, 400
 
 # Each attempt starts afresh. The later ones tune longer, take shorter steps and keep only every few draws.
 ATTEMPTS = (
-    Settings(DRAWS, tune=100, thin=1, target_accept=0.8, exact_normal=True, short=True),
+    Settings(DRAWS, tune=80, thin=1, target_accept=0.75, exact_normal=True, short=True),
     Settings(DRAWS, tune=300, thin=2, target_accept=0.95, exact_normal=True),
     Settings(DRAWS, tune=1000, thin=4, target_accept=0.99, exact_normal=False),
 )

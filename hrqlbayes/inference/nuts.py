@@ -157,7 +157,8 @@ def run_chain(
     spread = np.where(np.arange(len(work.z)) < work.shared, 2.0, 1.0)
 
     def start(attempt: int) -> Floats:
-        return spread * np.random.default_rng(attempt).standard_normal(len(spread))
+        # nutpie takes its first scales from the gradient, which a coordinate near zero would throw off.
+        return spread * np.random.default_rng(attempt).choice([-1.0, 1.0], len(spread))
 
     report = None if progress is None else lambda chains: progress(chains[0].finished_draws)
     try:

@@ -8,7 +8,7 @@ from hrqlbayes._types import Floats
 class Link:
     """The link of `kernels.transport`, laid out around a point `x` strictly within the bounds.
 
-    Its width is a `share` of the distance to the nearer bound. It is then like a logarithm close to the bound,
+    Its width is a `share` of the distance to the nearer bound. It is like a logarithm close to the bound,
     where a posterior may pile up, and linear in the other tail, where a logarithm would be too steep.
     """
 

@@ -40,7 +40,11 @@ def _controller() -> ThreadpoolController:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keep linear algebra on one thread: its rounding, and so the draws, would vary with the thread count."""
+    """Keep linear algebra on one thread.
+
+    Its rounding, and so the draws, would vary with the thread count; and its idle threads spin for a while,
+    taking a core from the next chain.
+    """
     with _controller().limit(limits=1, user_api="blas"):
         yield
 

@@ -20,14 +20,15 @@ from hrqlbayes.models.design import Design
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.priors import prior_blocks, sampler_prior
 from hrqlbayes.models.specification import whole
+from hrqlbayes.native.libraries import one_blas_thread
 from hrqlbayes.results import diagnostics
 from hrqlbayes.results.fit import Fit
 from hrqlbayes.results.fitted import Refitter
 from hrqlbayes.results.uncertainty import Posterior, Uncertainty
 
 MAX_VALUES = 2_000_000_000
-#: A fold is run for one prediction, to which this gives a bulk ESS of about twice the 400 that is checked.
-_FOLD: dict[str, Any] = {"draws": 300, "tune": 50, "chains": 2, "cores": 1, "with_effects": False}
+#: A fold is run for one prediction, whose bulk ESS must reach 400. Groups of effects mix more slowly.
+FOLD_TUNE, FOLD_DRAWS, FOLD_DRAWS_WITH_GROUPS = 40, 400, 800
 
 
 def _monitor(design: Design, x: Floats) -> Floats:
@@ -48,12 +49,21 @@ class _Fold:
             return x[:, problem.layout.coefficients] @ left_out[:, None]
 
         def enough(checks: mcmc.Checks) -> bool:
-            # Chains this short have a noisier R-hat than the limit for a whole fit allows for.
-            return not checks.divergences and checks.ess_bulk[0] >= mcmc.MIN_ESS and checks.r_hat[0] <= 1.03
+            # A chain this short has a noisy R-hat. Cross-validation adds chains until the ESS is reached.
+            mixed = checks.ess_bulk[0] >= mcmc.MIN_ESS / 2 and checks.r_hat[0] <= 1.1
+            return mixed and not checks.divergences
 
         seed = [self.seed, number + 1]
         run = mcmc.sample(
-            problem.subset(rows, choices), self.prior, monitor, seed=seed, enough=enough, **_FOLD
+            problem.subset(rows, choices),
+            self.prior,
+            monitor,
+            seed=seed,
+            enough=enough,
+            tune=FOLD_TUNE,
+            draws=FOLD_DRAWS_WITH_GROUPS if problem.groups else FOLD_DRAWS,
+            chains=1,
+            with_effects=False,
         )
         return Posterior(self.design.parameters(np.concatenate(run.x), self.seed)), enough(run.checks)
 
@@ -85,6 +95,7 @@ class MCMCFit(Fit):
         self.chains, self.draws = statistics["diverging"].shape
 
     @classmethod
+    @one_blas_thread()
     def sample(
         cls,
         design: Design,

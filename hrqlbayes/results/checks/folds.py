@@ -20,6 +20,8 @@ from hrqlbayes.results.uncertainty import Posterior, Uncertainty
 #: With this many independent people (or clusters), a fold's own spread gives its sampling error.
 MANY = 10
 SIMULATIONS = 2000
+#: A fold is run again, and the draws pooled, until its prediction has enough effective draws.
+MOST_RUNS = 4
 
 
 def _ess(values: Floats) -> float:
@@ -113,8 +115,10 @@ class Folds:
         values, by_row = population_mean(design, uncertainty, rows, removed)
         if isinstance(uncertainty, Posterior):
             row["ess_bulk"] = _ess(values)
-            if converged and row["ess_bulk"] < MIN_ESS:  # A second run doubles the draws.
-                more, converged = self.refit(kept, choices, number + len(self.fold))
+            for run in range(1, MOST_RUNS):
+                if not converged or row["ess_bulk"] >= MIN_ESS:
+                    break
+                more, converged = self.refit(kept, choices, number + run * len(self.fold))
                 uncertainty = _pooled(uncertainty, more)
                 values, by_row = population_mean(design, uncertainty, rows, removed)
                 row["ess_bulk"] = _ess(values)
