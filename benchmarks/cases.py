@@ -129,8 +129,8 @@ def scale(runner: Runner) -> Iterator[Row]:
     note = "; ".join(f"{s.median('rows'):,.0f} rows: {figure(s.median('sampling'))} s" for s in sizes)
     sampled = replace(sizes[-1], runs=[{**run, "seconds": run["sampling"]} for run in sizes[-1].runs])
     note += "." + " The larger two have one seed." * (not runner.thorough)
-    work = "Sampling time a row, 100,000 rows against the better of 1,000 and 10,000"
-    yield _growth(work, sampled, each[-1] / min(each[:-1]), note)
+    yield _growth("Sampling time a row, 100,000 rows against 1,000", sampled, each[2] / each[0], note)
+    yield Row("Sampling time a row, 100,000 rows against 10,000", sampled, result=each[2] / each[1])
     yield _memory("100,000 rows with criteria and value set", sizes[-1], "The time is that after sampling.")
 
 

@@ -36,7 +36,7 @@ def convergence(draws: Floats) -> tuple[Floats, Floats, Floats]:
     table = np.full((3, columns), np.nan)
     if length >= MIN_DRAWS:
         with np.errstate(invalid="ignore", divide="ignore"):
-            for block in blocks(columns, 2 * chains * length):
+            for block in blocks(columns, 6 * chains * length):
                 series = np.ascontiguousarray(draws[:, :, block].transpose(2, 0, 1), dtype=float)
                 spread = np.ptp(series, axis=(1, 2))
                 usable = np.isfinite(spread) & (spread > 0)

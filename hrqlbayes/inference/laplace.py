@@ -152,7 +152,7 @@ class _Search:
         best = Approximation(x.copy(), np.diag(scale**-2.0))
         rate, last_step = 1.0, np.zeros(top.stop)
         for _ in range(_MOST_STEPS):
-            link = prior.link(x, top)
+            link = prior.link(x, top, rest)
             unit = self.basis * np.where(np.isfinite(link.room), link.room, 1.0)
             steps[top, top] = 1e-4 * unit.T
             gradient, precision = self.likelihood_quadratic(x, steps)

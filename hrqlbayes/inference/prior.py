@@ -35,13 +35,15 @@ class Prior:
     lower: Floats
     upper: Floats
 
-    def link(self, x: Floats, at: slice | Ints) -> Link:
+    def link(self, x: Floats, at: slice | Ints, coefficients: slice) -> Link:
         """The links of the parameters at these positions, around `x`.
 
         A prior that spreads over orders of magnitude, as the inverse gamma does, gets in effect a logarithm.
         """
         spreads = [d.distribution in ("InverseGamma", "LogNormal") or d.power < 0 for d in self.densities]
-        share = np.where(self.rows[spreads].any(axis=0), 30.0, 0.7)
+        share = np.full(len(x), 0.7)
+        share[coefficients] = 0.3  # Away from its bound a coefficient is normal, while an SD is skewed.
+        share[self.rows[spreads].any(axis=0)] = 30.0
         return Link(x[at], self.lower[at], self.upper[at], share[at])
 
     def factors(self, total: Floats, log_theta: Floats, d_log_theta: Floats) -> Call:

@@ -116,8 +116,8 @@ class Target:
     def _conditionals(self, mean: Floats, precision: Floats) -> tuple[Any, ...]:
         """The constant fields of `transport.Map`."""
         layout, (order, spans) = self._turned.layout, _turns(self._turned, self._prior)
-        link, lower, upper = self._prior.link(mean, order), self._prior.lower[order], self._prior.upper[order]
-        mean = mean[order]
+        link = self._prior.link(mean, order, layout.coefficients)
+        mean, lower, upper = mean[order], self._prior.lower[order], self._prior.upper[order]
         factor = _reverse_cholesky(precision[np.ix_(order, order)])
         diagonal = np.diag(factor)
         own = diagonal**2

@@ -8,8 +8,10 @@ from hrqlbayes.models.design import Design
 from hrqlbayes.models.score_design import ScoreDesign
 from hrqlbayes.models.specification import Specification
 from hrqlbayes.models.valuation_design import ValuationDesign
+from hrqlbayes.native.libraries import one_blas_thread
 
 
+@one_blas_thread()
 def build_design(study: Study, spec: Specification) -> Design:
     if isinstance(study, Scores):
         return ScoreDesign(study, spec)

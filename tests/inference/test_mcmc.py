@@ -61,6 +61,14 @@ def test_many_choices_beside_few_values_need_short_paths():
     assert fit.statistics["n_steps"].mean() < 16
 
 
+@pytest.mark.slow
+def test_every_chain_adapts_its_step_size_on_100_000_rows():
+    # A chain that kept the longest step would accept under 0.2 of its proposals.
+    fit = beta(hb.simulate_valuations(people=12_500, states=50, seed=1)).sample(seed=1)
+    assert len(fit.attempts) == 1
+    assert fit.statistics["mean_tree_accept"].mean(axis=1).min() > 0.55
+
+
 def test_a_flat_prior_gives_the_exact_t_posterior():
     study = valuations()
     flat = {
