@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hrqlbayes._types import Floats
+from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.families.normal import Normal
 from hrqlbayes.inference.kernels import linear, sums
 from hrqlbayes.inference.likelihood import Steps, Workspace
@@ -82,9 +83,12 @@ class CollapsedLikelihood:
         variance = np.exp(2 * values[:, layout.dispersion])
         shrinkage = sizes / (sizes + variance / values[:, layout.person] ** 2)
         sd, shrinkage = np.sqrt(shrinkage * variance / sizes).astype(out.dtype), shrinkage.astype(out.dtype)
-        step = max(200_000 // len(stratum), 1)
-        for start in range(0, len(values), step):
-            draws = slice(start, start + step)
-            residual = self._means[:, -1] - values[draws, layout.coefficients] @ self._means[:, :-1].T
-            effects = rng.standard_normal(residual.shape, dtype=np.float32) * sd[draws].take(stratum, axis=1)
-            out[draws, 0] = effects + residual.astype(out.dtype) * shrinkage[draws].take(stratum, axis=1)
+        # Centred on the average draw, the residuals keep their digits in single precision.
+        coefficients, (design, response) = values[:, layout.coefficients], np.hsplit(self._means, [-1])
+        average = coefficients.mean(axis=0)
+        columns = np.vstack([response.T - average @ design.T, design.T]).astype(out.dtype)
+        weights = np.column_stack([np.ones(len(values)), average - coefficients]).astype(out.dtype)
+        for draws in blocks(len(values), 4 * len(stratum)):
+            effects = rng.standard_normal(dtype=np.float32, out=out[draws, 0])
+            effects *= sd[draws].take(stratum, axis=1)
+            effects += weights[draws] @ columns * shrinkage[draws].take(stratum, axis=1)

@@ -55,7 +55,7 @@ def _extension() -> Any:
 
 def _options(settings: Settings) -> dict[str, Any]:
     # An exact step near π would only flip the signs, and be accepted every time.
-    options = {"target_accept": settings.target_accept, "initial_step": 0.5, "max_step_size": 1.15}
+    options = {"target_accept": settings.target_accept, "initial_step": 0.5, "max_step_size": 1.25}
     options |= {"exact_normal_trajectory": True} if settings.exact_normal else {}
     # Without `mindepth`, a trial step longer than the path gives an empty path, which ends all adaptation.
     return options | ({"target_integration_time": 3.0, "mindepth": 1} if settings.short else {})
