@@ -1,5 +1,6 @@
 """The errors and warnings that a user can cause."""
 
+import contextlib
 import os
 import warnings
 
@@ -34,4 +35,5 @@ class ConvergenceWarning(HrqlWarning):
 
 def warn(message: str, category: type[HrqlWarning] = HrqlWarning) -> None:
     """Warn, naming the user's line rather than one of ours."""
-    warnings.warn(message, category, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))
+    ours = os.path.dirname(__file__) + os.sep, contextlib.__file__.removesuffix(".py")
+    warnings.warn(message, category, skip_file_prefixes=ours)

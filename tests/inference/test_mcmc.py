@@ -1,8 +1,11 @@
+import re
 import signal
+import sys
 import threading
 
 import numpy as np
 import pytest
+import tqdm
 from scipy import stats
 
 import hrqlbayes as hb
@@ -125,6 +128,15 @@ def test_a_failed_first_attempt_is_mended_and_recorded():
 
 def test_one_chain_is_checked_by_its_halves():
     assert STRUCTURES["linear"]().sample(chains=1, draws=2000, seed=1).summary()["r_hat"].notna().all()
+
+
+def test_a_notebook_shows_the_progress_of_a_long_run(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ipykernel", None)
+    monkeypatch.setattr(
+        "tqdm.tqdm", lambda real=tqdm.tqdm, **options: real(**options | {"delay": 0, "mininterval": 0})
+    )
+    STRUCTURES["beta"]().sample(draws=20_000, seed=1)
+    assert re.search(r"Sampling: +[1-9]\d*%", capsys.readouterr().out)
 
 
 def test_ctrl_c_stops_every_chain():
