@@ -87,6 +87,17 @@ def test_a_flat_prior_gives_the_exact_t_posterior():
     assert (abs(table["sd"] / sd - 1) < 4.5 / np.sqrt(table["ess_tail"])).all()
 
 
+def test_a_linear_models_person_effects_follow_their_exact_conditional():
+    fit = STRUCTURES["smooth"]().sample(seed=1)
+    design, p = fit.design, fit.parameters
+    sums = np.zeros((len(design.people), len(p)))
+    np.add.at(sums, design.person, design.y[:, None] - design.fitted_predictor(p, slice(None)))
+    variance = np.exp(2 * p.dispersion[:, 0])
+    precision = np.bincount(design.person)[:, None] / variance + p.person[:, 0] ** -2
+    z = (fit.effects[:, 0].T - sums / variance / precision) * np.sqrt(precision)
+    assert stats.kstest(z.ravel(), "norm").pvalue > 1e-4
+
+
 @pytest.mark.parametrize("name", ["beta", "linear", "smooth", "ordered beta"])
 def test_a_seed_gives_the_same_draws_on_any_number_of_cores(name):
     model = STRUCTURES[name]()
