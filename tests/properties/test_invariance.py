@@ -133,6 +133,9 @@ def test_recoding_changes_no_answer(name, recode):
         # With an ESS of 400 or more in each of two runs, a difference of means has an error of at most
         # sd * sqrt(2 / 400), and one of SDs sd * sqrt(1 / 400). A search stops within 0.001 standard errors.
         mean, spread = (4 * (2 / 400) ** 0.5, 4 / 400**0.5) if method == "sample" else (1e-3, 1e-3)
+        if method == "sample" and question.startswith("left-out"):
+            # A fold's 400 is its bulk ESS. Its draws alternate, so they count about half as much for an SD.
+            spread = 4 / 200**0.5
         gaps = (table - before).abs().div(before["sd"] + 1e-9, axis=0).max()
         assert gaps["estimate"] < mean, question
         assert gaps["sd"] < spread, question
