@@ -16,7 +16,7 @@ from .errors import HrqlWarning as HrqlWarning
 from .errors import ModelError as ModelError
 from .errors import NotEstimableError as NotEstimableError
 from .errors import StorageError as StorageError
-from .regression import Model as Model
+from .model import Model as Model
 from .regression import beta_gee as beta_gee
 from .regression import beta_regression as beta_regression
 from .regression import borrow as borrow

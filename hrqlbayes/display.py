@@ -23,7 +23,7 @@ def _number(value: float) -> str:
     return f"{value:.1f}" if abs(value) >= 100 else f"{value:.2f}" if abs(value) >= 10 else f"{value:.3f}"
 
 
-class Shown:
+class Printable:
     """A result that prints well in a terminal and in a notebook."""
 
     def _parts(self) -> Sequence[str | pd.DataFrame | pd.Series]:

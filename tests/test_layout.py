@@ -10,12 +10,14 @@ import hrqlbayes as hb
 PACKAGE = Path(hb.__file__).parent
 LAYERS = [
     ["errors", "_types", "_version", "display", "_figure", "_table"],
+    ["arguments", "caveats"],
     ["native"],
     ["data", "families"],
     ["evaluation"],
-    ["inference"],
+    ["engines"],
     ["models"],
     ["results"],
+    ["model"],
     ["regression"],
     ["reporting"],
     ["__init__", "__main__"],

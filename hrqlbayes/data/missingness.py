@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from hrqlbayes.display import PALETTE, Shown, new_figure
+from hrqlbayes.display import PALETTE, Printable, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Missingness(Shown):
+class Missingness(Printable):
     """Missing scores by arm and visit.
 
     ``table`` counts the people ``enrolled``, and splits them into ``observed``, ``missing`` and ``dead``.

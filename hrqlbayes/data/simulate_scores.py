@@ -23,14 +23,14 @@ from hrqlbayes.data.simulate_common import (
     identifiers,
     words,
 )
-from hrqlbayes.display import Shown
+from hrqlbayes.display import Printable
 from hrqlbayes.errors import ModelError
 
 ARMS = ["control", "treatment"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ScoreTruth(Shown):
+class ScoreTruth(Printable):
     """What a study of scores was drawn from.
 
     ``parameters`` are named as in a fit of ``age + sex + C(time) * arm``.

@@ -25,12 +25,12 @@ from hrqlbayes.data.simulate_common import (
 )
 from hrqlbayes.data.study import canonical_order, log_of_dropped
 from hrqlbayes.data.valuations import Valuations
-from hrqlbayes.display import Shown
+from hrqlbayes.display import Printable
 from hrqlbayes.errors import ModelError
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ValuationTruth(Shown):
+class ValuationTruth(Printable):
     """What a valuation study was drawn from. ``parameters`` are named as in a fit's summary."""
 
     parameters: pd.Series

@@ -17,12 +17,12 @@ from hrqlbayes._types import Bools, Ints
 from hrqlbayes.data.cells import find_column, flags, listing, text
 from hrqlbayes.data.covariates import typed
 from hrqlbayes.data.problems import at_rows
-from hrqlbayes.display import Shown, count
+from hrqlbayes.display import Printable, count
 from hrqlbayes.errors import DataError, StorageError
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Description(Shown):
+class Description(Printable):
     """A study in brief: ``counts``, and a ``table`` by state or by arm and visit."""
 
     sentences: tuple[str, ...]
@@ -47,7 +47,7 @@ def canonical_order(frame: pd.DataFrame, keys: Sequence[str]) -> Ints:
     return np.lexsort([pd.factorize(frame[key], sort=True)[0] for key in reversed(keys)])
 
 
-class Study(Shown):
+class Study(Printable):
     """The checked data of one study. It never changes: every table that it hands out is a copy.
 
     Studies are made by `read_valuations` and `read_scores`.

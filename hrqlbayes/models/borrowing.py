@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from hrqlbayes._types import Floats
+from hrqlbayes.arguments import is_number
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.design import Design
-from hrqlbayes.models.specification import is_number
 from hrqlbayes.models.valuation_design import ValuationDesign
 
 
@@ -33,7 +33,7 @@ def _setting(design: Design) -> dict[str, Any]:
     }
 
 
-def lend(
+def prior_from_fit(
     design: Design, mean: Floats, covariance: Floats, discount: float, between_sd: float | None
 ) -> dict[str, Any]:
     """The value of `priors` for a fit whose coefficients have this mean and covariance."""

@@ -1,4 +1,4 @@
-"""A specification applied to a study: the rows, the columns, and the `Problem` that they make."""
+"""A specification applied to a study: the rows, the columns, and the `ModelArrays` that they make."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,8 +10,8 @@ import pandas as pd
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.data.study import Study
 from hrqlbayes.display import count
+from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays, PairedChoices, consecutive
 from hrqlbayes.errors import DataError, ModelError, NotEstimableError
-from hrqlbayes.inference.problem import Choices, Part, Problem, consecutive
 from hrqlbayes.models import boundary
 from hrqlbayes.models.formula import Encoding, aliased, formula_variables
 from hrqlbayes.models.parameters import Parameters
@@ -30,7 +30,7 @@ class Design:
 
     #: The leading terms, and their columns.
     leading_terms: tuple[str, ...]
-    leading: Part
+    leading: IndexedMatrix
     #: The columns of each group of effects, over the distinct rows of `leading`.
     group_columns: dict[str, Floats]
     #: The leading terms as a function of the groups and of the problem's own leading coefficients.
@@ -119,13 +119,13 @@ class Design:
     def dispersion_terms(self) -> tuple[str, ...]:
         return ("Intercept", *self.dispersion.names)
 
-    def _choices(self) -> Choices | None:
+    def _choices(self) -> PairedChoices | None:
         return None
 
-    def _dispersion_part(self) -> Part:
+    def _dispersion_part(self) -> IndexedMatrix:
         if not self.dispersion.names:
-            return Part(np.ones((1, 1)), np.zeros(len(self.y), dtype=np.int64))
-        return Part.of(self.dispersion_matrix(self.frame))
+            return IndexedMatrix(np.ones((1, 1)), np.zeros(len(self.y), dtype=np.int64))
+        return IndexedMatrix.of(self.dispersion_matrix(self.frame))
 
     @cached_property
     def to_beta(self) -> Floats:
@@ -142,10 +142,10 @@ class Design:
         return matrix
 
     @cached_property
-    def additive(self) -> Problem:
+    def additive(self) -> ModelArrays:
         """The problem in `terms`, without groups of effects."""
-        parts = (self.leading, Part.of(self.covariate_matrix(self.frame)))
-        return Problem(
+        parts = (self.leading, IndexedMatrix.of(self.covariate_matrix(self.frame)))
+        return ModelArrays(
             family=self.family,
             y=self.y,
             person=self.person,
@@ -158,13 +158,13 @@ class Design:
         )
 
     @cached_property
-    def problem(self) -> Problem:
+    def problem(self) -> ModelArrays:
         """The model as it is estimated."""
         plain = self.additive
-        first = Part(self._own_columns(self.leading.matrix, self.group_columns), self.leading.index)
+        first = IndexedMatrix(self._own_columns(self.leading.matrix, self.group_columns), self.leading.index)
         return replace(plain, parts=(first, *plain.parts[1:]), groups=tuple(self.groups.values()))
 
-    def inestimable(self, additive: Problem) -> list[str]:
+    def inestimable(self, additive: ModelArrays) -> list[str]:
         """A sentence for each term that the rows of `additive`, or of a subset of it, cannot estimate."""
         matrix = _distinct_rows(additive)
         if additive.choices is not None:
@@ -270,6 +270,6 @@ class Design:
         return np.sqrt(np.maximum(variance, 0))
 
 
-def _distinct_rows(problem: Problem) -> Floats:
+def _distinct_rows(problem: ModelArrays) -> Floats:
     key = problem.parts[0].index * len(problem.parts[-1].matrix) + problem.parts[-1].index
     return problem.design(np.unique(key, return_index=True)[1])

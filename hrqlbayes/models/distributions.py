@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from math import inf
 from typing import Any
 
+from hrqlbayes.arguments import is_number
+from hrqlbayes.engines.compiled.prior import Density
 from hrqlbayes.errors import ModelError
-from hrqlbayes.inference.prior import Density
-from hrqlbayes.models.specification import is_number
 
 # By name, the parameters and the support. A name from a stored file is looked up here, never in PyMC itself.
 _DISTRIBUTIONS: dict[str, tuple[tuple[str, ...], tuple[float, float]]] = {

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from hrqlbayes.inference.problem import consecutive
+from hrqlbayes.engines.compiled.arrays import consecutive
 from hrqlbayes.models.design import Design
-from hrqlbayes.models.priors import Block
+from hrqlbayes.models.priors import PriorBlock
 from hrqlbayes.models.variables import coordinates, scalar_names
 from hrqlbayes.native.libraries import import_pymc
 
 _SUFFIXES = {1.0: "", 2.0: "_squared", 0.5: "_root", -2.0: "_precision"}
 
 
-def _random_variable(pm: Any, block: Block, design: Design) -> Any:
+def _random_variable(pm: Any, block: PriorBlock, design: Design) -> Any:
     """The block's combinations, plus their shift, as a vector."""
     own, size = block.density, len(block.rows)
     name = (
@@ -32,7 +32,7 @@ def _random_variable(pm: Any, block: Block, design: Design) -> Any:
     return (pm.math.log(value) if own.logged else value).reshape((size,))
 
 
-def _shared_parameters(pm: Any, blocks: list[Block], design: Design) -> Any:
+def _shared_parameters(pm: Any, blocks: list[PriorBlock], design: Design) -> Any:
     import pytensor.tensor as pt
 
     layout, own = design.problem.layout, [block for block in blocks if not block.extra]
@@ -76,7 +76,7 @@ def _person_effects(pm: Any, design: Design, spread: Any) -> Any:
     return effect + slope[problem.person] * problem.time
 
 
-def pymc_model(design: Design, blocks: list[Block]) -> Any:
+def pymc_model(design: Design, blocks: list[PriorBlock]) -> Any:
     pm = import_pymc()
     problem, layout = design.problem, design.problem.layout
     with pm.Model(coords=coordinates(design) | {"row": design.rows}) as model:

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hrqlbayes._types import Floats
+from hrqlbayes.arguments import check_choice
+from hrqlbayes.engines.compiled.prior import Density, Prior
 from hrqlbayes.errors import ModelError
-from hrqlbayes.inference.prior import Density, Prior
 from hrqlbayes.models.borrowing import borrowed_normal
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.distributions import density, read_prior, support
-from hrqlbayes.models.specification import choose
 from hrqlbayes.models.valuation_design import ValuationDesign
 
 _VAGUE = {"alpha": 0.001, "beta": 0.001}
 
 
-class Block(NamedTuple):
+class PriorBlock(NamedTuple):
     """One density on each of the linear combinations `rows` @ x + `shift` of the shared parameters."""
 
     name: str
@@ -41,10 +41,10 @@ class _Builder:
         written = design.spec.priors
         self.given: dict[str, Any] = dict(written) if isinstance(written, Mapping) else {"default": written}
         self.preset, self.borrowed = self.given.pop("default", None), self.given.pop("borrowed", None)
-        choose("priors", self.preset, None, "vague", "gelman")
+        check_choice("priors", self.preset, None, "vague", "gelman")
         if unknown := [name for name in self.given if name not in design.names]:
             raise ModelError(f"priors names {unknown[0]!r}, which is not among {', '.join(design.names)}.")
-        self.blocks: list[Block] = []
+        self.blocks: list[PriorBlock] = []
 
     def named(
         self, name: str, row: Floats, limits: tuple[float, float] = (-np.inf, np.inf), logged: bool = False
@@ -61,7 +61,7 @@ class _Builder:
             )
         if own.power != 1 and limits[0] != 0:
             raise ModelError(f"The prior for {name!r} cannot have 'on', which is for positive parameters.")
-        self.blocks.append(Block(name, row[None], own))
+        self.blocks.append(PriorBlock(name, row[None], own))
         return True
 
     def positive(self, name: str, row: Floats, scale: float, logged: bool = False) -> None:
@@ -71,17 +71,17 @@ class _Builder:
                 "vague": density("InverseGamma", logged=logged, power=2, **_VAGUE),
                 "gelman": density("HalfFlat", logged=logged),
             }.get(self.preset, density("HalfNormal", logged=logged, sigma=scale))
-            self.blocks.append(Block(name, row[None], default))
+            self.blocks.append(PriorBlock(name, row[None], default))
 
     def spread(self, name: str, rows: Floats, gram: Floats, sd: float) -> None:
         """Independent normals on the orthonormalised columns: one prior whatever their units or coding."""
         if not len(rows):
             return
         if self.preset:
-            self.blocks.append(Block(name, rows, density("Normal", mu=0.0, sigma=1000.0)))
+            self.blocks.append(PriorBlock(name, rows, density("Normal", mu=0.0, sigma=1000.0)))
         else:
             self.blocks.append(
-                Block(name, np.linalg.cholesky(gram).T @ rows, density("Normal", mu=0.0, sigma=sd))
+                PriorBlock(name, np.linalg.cholesky(gram).T @ rows, density("Normal", mu=0.0, sigma=sd))
             )
 
     def dispersion(self) -> None:
@@ -99,24 +99,28 @@ class _Builder:
         if name == "sigma":
             self.positive(label, level, self.scale, logged=True)
         elif self.preset == "vague":
-            self.blocks.append(Block(label, level[None], density("InverseGamma", logged=True, **_VAGUE)))
+            self.blocks.append(PriorBlock(label, level[None], density("InverseGamma", logged=True, **_VAGUE)))
         elif self.preset == "gelman":
             self.blocks.append(
-                Block(label, level[None], density("Uniform", logged=True, power=0.5, lower=0.0, upper=50.0))
+                PriorBlock(
+                    label, level[None], density("Uniform", logged=True, power=0.5, lower=0.0, upper=50.0)
+                )
             )
         else:
-            self.blocks.append(Block(f"log_{label}", level[None], density("Normal", mu=2.5, sigma=2.0)))
+            self.blocks.append(PriorBlock(f"log_{label}", level[None], density("Normal", mu=2.5, sigma=2.0)))
 
     def others(self) -> None:
         design, x, layout = self.design, self.x, self.layout
         for name, row in zip(self.family.cut_names, x[layout.cuts], strict=True):
             if not self.named(name, row):
                 centre = -3.0 if name == "cut_lower" else 3.0
-                self.blocks.append(Block(name, row[None], density("Normal", mu=centre, sigma=3.0)))
+                self.blocks.append(PriorBlock(name, row[None], density("Normal", mu=centre, sigma=3.0)))
         for row in x[layout.log_theta]:
             if not self.named("theta", row, (0, np.inf), logged=True):
                 self.blocks.append(
-                    Block("log_theta", row[None], density("Normal", mu=np.log(self.usual_theta), sigma=1.5))
+                    PriorBlock(
+                        "log_theta", row[None], density("Normal", mu=np.log(self.usual_theta), sigma=1.5)
+                    )
                 )
         for name, row in zip(design.person_names, x[layout.person], strict=True):
             if name != "correlation":
@@ -124,7 +128,7 @@ class _Builder:
                 self.positive(name, row, self.scale / span)
             elif not self.named(name, row, (-1, 1)):  # LKJ(2)
                 self.blocks.append(
-                    Block("correlation_unit", row[None] / 2, density("Beta", alpha=2.0, beta=2.0), 0.5)
+                    PriorBlock("correlation_unit", row[None] / 2, density("Beta", alpha=2.0, beta=2.0), 0.5)
                 )
         shares = {"cluster": 0.5, "state": 0.15, "steps": 0.15}
         if isinstance(design, ValuationDesign):
@@ -140,11 +144,11 @@ class _Builder:
                 top = density(
                     "TruncatedNormal", mu=design.full_health, sigma=self.scale / 2, upper=design.full_health
                 )
-            self.blocks.append(Block("Intercept", rows[:1], top))
+            self.blocks.append(PriorBlock("Intercept", rows[:1], top))
             rows = rows[1:]
         concentration = 2.0 if design.spec.state_effect == "smooth" else 1.0
         self.blocks.append(
-            Block("fall", rows, density("HalfNormal", sigma=3 * self.scale), 0.0, concentration)
+            PriorBlock("fall", rows, density("HalfNormal", sigma=3 * self.scale), 0.0, concentration)
         )
 
     def coefficients(self) -> None:
@@ -156,7 +160,7 @@ class _Builder:
             self.ordered_steps(design, rows[:leading])
             free[:leading] = False
 
-        def claim(block: Block, terms: Floats) -> Block:
+        def claim(block: PriorBlock, terms: Floats) -> PriorBlock:
             """A prior replaces the default where its terms are plain coefficients; else it multiplies it."""
             places = [np.flatnonzero((rows == term).all(axis=1) & free) for term in terms]
             if not all(map(len, places)):
@@ -166,7 +170,7 @@ class _Builder:
 
         if self.borrowed is not None:
             terms, whitened, shift = borrowed_normal(self.borrowed, design)
-            block = Block("borrowed", whitened @ self.beta, density("Normal", mu=0.0, sigma=1.0), shift)
+            block = PriorBlock("borrowed", whitened @ self.beta, density("Normal", mu=0.0, sigma=1.0), shift)
             self.blocks.append(claim(block, self.beta[:terms]))
         for name, row in zip(design.terms, self.beta, strict=True):
             if self.named(name, row):
@@ -179,7 +183,7 @@ class _Builder:
             if free[0] and not self.preset:
                 middle = sum(self.family.bounds) / 2 if self.family.link == "identity" else 0.0
                 level = density("Normal", mu=middle, sigma=1.5 * self.scale)
-                self.blocks.append(Block("average", (mean @ rows)[None], level))
+                self.blocks.append(PriorBlock("average", (mean @ rows)[None], level))
                 free[0] = False
         self.spread("effects", rows[free], gram[np.ix_(free, free)], self.scale)
         if design.spec.hybrid and not self.preset and free[:leading].any():
@@ -192,11 +196,11 @@ class _Builder:
         """
         block = self.blocks.pop()
         midway = density("Normal", mu=0.0, sigma=self.scale * np.sqrt(self.usual_theta))._replace(tilt=0.5)
-        self.blocks.append(Block("decrements", block.rows[:n], midway))
+        self.blocks.append(PriorBlock("decrements", block.rows[:n], midway))
         self.blocks += [block._replace(rows=block.rows[n:])] * (len(block.rows) > n)
 
 
-def prior_blocks(design: Design) -> list[Block]:
+def prior_blocks(design: Design) -> list[PriorBlock]:
     builder = _Builder(design)
     builder.dispersion()
     builder.others()
@@ -204,7 +208,7 @@ def prior_blocks(design: Design) -> list[Block]:
     return builder.blocks
 
 
-def _limits(block: Block) -> tuple[float, float]:
+def _limits(block: PriorBlock) -> tuple[float, float]:
     """The support of a block's combinations."""
     own = block.density
     with np.errstate(divide="ignore"):
@@ -213,7 +217,7 @@ def _limits(block: Block) -> tuple[float, float]:
     return low, high
 
 
-def sampler_prior(blocks: list[Block]) -> Prior:
+def sampler_prior(blocks: list[PriorBlock]) -> Prior:
     size = blocks[0].rows.shape[1]
     lower, upper = np.full(size, -np.inf), np.full(size, np.inf)
     factors: list[tuple[Density, Floats, float]] = []

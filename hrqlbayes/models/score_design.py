@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes.data.scores import Scores
+from hrqlbayes.engines.compiled.arrays import IndexedMatrix
 from hrqlbayes.errors import ModelError, NotEstimableError
-from hrqlbayes.inference.problem import Part
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.formula import as_formula
 from hrqlbayes.models.specification import Specification
@@ -44,7 +44,7 @@ class ScoreDesign(Design):
         size = len(self.clusters) if spec.family != "gee" else 0
         self.groups = {"cluster": size} if size else {}
         self.leading_terms = ("Intercept",)
-        self.leading = Part(np.ones((max(size, 1), 1)), self.cluster * bool(size))
+        self.leading = IndexedMatrix(np.ones((max(size, 1), 1)), self.cluster * bool(size))
         self.leading_map = np.eye(1, size + 1, size)
         self._check()
         self.group_columns = {"cluster": np.eye(size)} if size else {}

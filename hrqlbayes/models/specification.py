@@ -1,34 +1,14 @@
 """What a user asked of a model, checked and fit for JSON."""
 
 import json
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
-from numbers import Integral, Real
 from typing import Any, Literal, Self
 
+from hrqlbayes.arguments import check_choice, is_number
 from hrqlbayes.errors import ModelError
 
 _VALUATION_OPTIONS = ("state_terms", "merge_levels", "monotone", "state_effect", "anchored", "hybrid")
-
-
-def choose(name: str, value: Any, *allowed: Any) -> None:
-    """Refuse a value that is not one of those allowed."""
-    if not any(value is option or (isinstance(value, str) and value == option) for option in allowed):
-        *others, last = map(repr, allowed)
-        raise ModelError(f"{name}={value!r} has no meaning. Choose {', '.join(others)} or {last}.")
-
-
-def whole(name: str, value: Any, least: int, most: int = 2**63 - 1) -> int:
-    """Refuse anything but a whole number within the limits."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
-        limits = f"from {least} to {most:,}" if most < 2**63 - 1 else f"of {least} or more"
-        raise ModelError(f"{name}={value!r} must be a whole number {limits}.")
-    return int(value)
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 @dataclass(frozen=True)
@@ -50,11 +30,11 @@ class Specification:
     hybrid: bool = False
 
     def __post_init__(self) -> None:
-        choose("family", self.family, "linear", "beta", "gee")
-        choose("random_effects", self.random_effects, True, False, "slope")
-        choose("state_effect", self.state_effect, None, "independent", "smooth")
+        check_choice("family", self.family, "linear", "beta", "gee")
+        check_choice("random_effects", self.random_effects, True, False, "slope")
+        check_choice("state_effect", self.state_effect, None, "independent", "smooth")
         for flag in ("monotone", "anchored", "hybrid"):
-            choose(flag, getattr(self, flag), True, False)
+            check_choice(flag, getattr(self, flag), True, False)
         unshifted = "ordered" if self.family == "beta" else None
         shifts = is_number(self.boundary) and 0 < float(self.boundary or 0) < 0.5
         if not shifts and self.boundary not in (unshifted, "compress"):

@@ -9,8 +9,8 @@ import pandas as pd
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.data.bounds import full_health_on
 from hrqlbayes.data.valuations import Valuations
+from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays, PairedChoices
 from hrqlbayes.errors import ModelError
-from hrqlbayes.inference.problem import Choices, Part, Problem
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.specification import Specification
 from hrqlbayes.models.state_coding import severity
@@ -44,7 +44,7 @@ class ValuationDesign(Design):
             self.instrument, spec, np.unique(known), self.offset if spec.anchored else None
         )
         self.leading_terms = self.states.terms
-        self.leading = Part(self.states.matrix(self.state_levels), self.state)
+        self.leading = IndexedMatrix(self.states.matrix(self.state_levels), self.state)
         self._check_size()
         self.group_columns = self.states.features(self.state_levels)
         self._map_steps()
@@ -96,16 +96,18 @@ class ValuationDesign(Design):
         index, pairs = pd.MultiIndex.from_frame(self.choices[["state_a", "state_b"]]).factorize()
         return tuple(self.instrument.parse(pairs.get_level_values(side)) for side in (0, 1)), index
 
-    def _pairs(self, a: Floats, b: Floats) -> Choices:
+    def _pairs(self, a: Floats, b: Floats) -> PairedChoices:
         assert self.choices is not None
         difference = np.hstack([a - b, np.zeros((len(a), len(self.covariates.names)))])
-        return Choices(Part(difference, self.pair_levels[1]), (self.choices["choice"] == "A").to_numpy())
+        return PairedChoices(
+            IndexedMatrix(difference, self.pair_levels[1]), (self.choices["choice"] == "A").to_numpy()
+        )
 
-    def _choices(self) -> Choices | None:
+    def _choices(self) -> PairedChoices | None:
         return None if self.choices is None else self._pairs(*map(self.states.matrix, self.pair_levels[0]))
 
     @cached_property
-    def problem(self) -> Problem:
+    def problem(self) -> ModelArrays:
         sides = [
             self._own_columns(self.states.matrix(s), self.states.features(s)) for s in self.pair_levels[0]
         ]
@@ -115,8 +117,8 @@ class ValuationDesign(Design):
     def dispersion_terms(self) -> tuple[str, ...]:
         return ("Intercept", "severity") if self.spec.dispersion == "severity" else super().dispersion_terms
 
-    def _dispersion_part(self) -> Part:
+    def _dispersion_part(self) -> IndexedMatrix:
         if self.spec.dispersion != "severity":
             return super()._dispersion_part()
         by_state = severity(self.instrument, self.state_levels)
-        return Part(np.column_stack([np.ones_like(by_state), by_state]), self.state)
+        return IndexedMatrix(np.column_stack([np.ones_like(by_state), by_state]), self.state)

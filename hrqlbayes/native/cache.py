@@ -18,7 +18,7 @@ from platformdirs import user_cache_path
 # Without the runtime there is no reference counting; NumPy's error model lets divisions vectorise.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "fastmath": {"contract"}}
 
-_SOURCES = ("native/*.py", "families/*.py", "inference/kernels/*.py")
+_SOURCES = ("native/*.py", "families/*.py", "engines/compiled/kernels/*.py")
 _LIBRARIES = ("numba", "llvmlite", "numpy", "pymc", "pytensor")
 _lock = threading.RLock()
 _compiled: dict[str, Any] = {}

@@ -18,7 +18,7 @@ from hrqlbayes.models.formula import as_formula
 from hrqlbayes.models.specification import Specification
 from hrqlbayes.regression import beta_regression, borrow, linear_regression
 from hrqlbayes.reporting import keys
-from hrqlbayes.reporting.choices import Choices, default_validation
+from hrqlbayes.reporting.options import ReportOptions, default_validation
 from hrqlbayes.results.checks.cross_validation import folds_of, picked_folds
 from hrqlbayes.results.fit import Fit
 from hrqlbayes.results.gee_fit import GEEFit
@@ -55,7 +55,7 @@ class Analysis:
     seed: int | None
     #: By model, the arguments of `cross_validate`.
     validation: Mapping[str, Mapping[str, Any]]
-    report: Choices
+    report: ReportOptions
 
 
 @contextmanager
@@ -207,7 +207,7 @@ def read_analysis(path: Path, need_models: bool = True) -> Analysis:
         raise ModelError("\n  ".join([f"in {path}:", *faults]))
     with at(f"{path} [validation]"):
         validation = _validation(file.get("validation", {}), models)
-    report = Choices(title=file.get("title"), **file.get("report", {}))
+    report = ReportOptions(title=file.get("title"), **file.get("report", {}))
     if models:
         with at(f"{path} [report]"):
             report.check({name: plan.design for name, plan in models.items()})

@@ -10,7 +10,7 @@ import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class ReportTable:
     #: Names its file and its sheet.
     name: str
     caption: str
@@ -44,7 +44,7 @@ class Paragraph:
     lead: str = ""
 
 
-type Item = Paragraph | Table | Figure
+type Item = Paragraph | ReportTable | Figure
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ class Document:
     value_sets: Mapping[str, Any]
 
     @property
-    def exported(self) -> list[Table]:
-        return [table for table in self.all(Table) if table.exported]
+    def exported(self) -> list[ReportTable]:
+        return [table for table in self.all(ReportTable) if table.exported]
 
     def all[T](self, kind: type[T]) -> Iterator[T]:
         return (item for items in self.sections.values() for item in items if isinstance(item, kind))
@@ -80,8 +80,8 @@ def merged_notes(notes: Mapping[str, Sequence[str]]) -> list[str]:
     ]
 
 
-def by_model(name: str, caption: str, tables: Mapping[str, pd.DataFrame], *notes: str) -> Table:
+def by_model(name: str, caption: str, tables: Mapping[str, pd.DataFrame], *notes: str) -> ReportTable:
     """One table from each model's own."""
     frame = pd.concat({model: pd.DataFrame(table) for model, table in tables.items()}, names=["model"])
     own = {model: table.attrs.get("notes", ()) for model, table in tables.items()}
-    return Table(name, caption, frame, [*notes, *merged_notes(own)], across=True)
+    return ReportTable(name, caption, frame, [*notes, *merged_notes(own)], across=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hrqlbayes.errors import StorageError
-from hrqlbayes.results.netcdf import blaming, write_bytes
+from hrqlbayes.results.netcdf import as_storage_error, write_bytes
 
 RECORD = "hrqlbayes-run.json"
 
@@ -28,7 +28,9 @@ class Folder:
         self.seed: int | None = None
         self._files: dict[str, dict[str, Any]] = {}
         if (root / RECORD).exists():
-            with blaming(root / RECORD, "is not the record of a run. Choose another folder with --out."):
+            with as_storage_error(
+                root / RECORD, "is not the record of a run. Choose another folder with --out."
+            ):
                 record = json.loads((root / RECORD).read_bytes())
                 self.seed = int(record["seed"])
                 for name, entry in record["files"].items():

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from hrqlbayes.inference.gee import CORRECTIONS
-from hrqlbayes.inference.gee_correlation import CORRELATIONS
-from hrqlbayes.models.specification import is_number
+from hrqlbayes.arguments import is_number
+from hrqlbayes.engines.gee.correlation import CORRELATIONS
+from hrqlbayes.engines.gee.equations import CORRECTIONS
 
 
 class Kind(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from hrqlbayes.display import count
+from hrqlbayes.engines.compiled.prior import Density
 from hrqlbayes.families.beta import OrderedBeta
-from hrqlbayes.inference.prior import Density
 from hrqlbayes.models.design import Design
-from hrqlbayes.models.priors import Block, prior_blocks
+from hrqlbayes.models.priors import PriorBlock, prior_blocks
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.reporting.document import Paragraph
 
@@ -106,7 +106,7 @@ def _distribution(density: Density) -> str:
     return density.distribution + f"({numbers})" * bool(numbers)
 
 
-def _prior(block: Block, design: Design) -> str:
+def _prior(block: PriorBlock, design: Design) -> str:
     if block.name == "borrowed":
         assert isinstance(design.spec.priors, Mapping)
         lent = design.spec.priors["borrowed"]

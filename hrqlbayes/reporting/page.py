@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from hrqlbayes.reporting.document import Document, Figure, Table
+from hrqlbayes.reporting.document import Document, Figure, ReportTable
 
 MODELS_ABREAST, MAX_ROWS = 6, 250
 _HEADINGS = {
@@ -116,7 +116,7 @@ def _grid(index: pd.Index, columns: dict[str, list[Cell]], stacked: bool = False
     return Grid(headings, rows, len(names), stacked)
 
 
-def _grids(table: Table) -> Iterator[Grid]:
+def _grids(table: ReportTable) -> Iterator[Grid]:
     frame = table.frame
     if not table.across:
         yield _grid(
@@ -135,7 +135,7 @@ def _grids(table: Table) -> Iterator[Grid]:
         yield _grid(index, columns, len(columns) > 3)
 
 
-def as_text(table: Table) -> str:
+def as_text(table: ReportTable) -> str:
     """The table for a terminal."""
     lines = [table.caption]
     for grid in _grids(table):
@@ -146,7 +146,7 @@ def as_text(table: Table) -> str:
     return "\n".join([*lines, *(textwrap.fill(note, 110) for note in table.notes)])
 
 
-def _omitted(table: Table) -> int:
+def _omitted(table: ReportTable) -> int:
     index = table.frame.index
     return max(0, (index.droplevel(0).nunique() if table.across else len(index)) - MAX_ROWS)
 
@@ -163,6 +163,6 @@ def as_html(document: Document) -> bytes:
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"grids": _grids, "omitted": _omitted, "source": _source}
-    environment.tests["table"] = lambda item: isinstance(item, Table)
+    environment.tests["table"] = lambda item: isinstance(item, ReportTable)
     environment.tests["figure"] = lambda item: isinstance(item, Figure)
     return environment.get_template("report.html").render(document=document).encode()

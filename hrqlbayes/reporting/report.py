@@ -8,9 +8,9 @@ from hrqlbayes.data.scores import Scores
 from hrqlbayes.display import count
 from hrqlbayes.errors import ModelError, StorageError
 from hrqlbayes.reporting import methods, score_sections, sections, valuation_sections
-from hrqlbayes.reporting.choices import Choices, default_validation
 from hrqlbayes.reporting.document import Document
 from hrqlbayes.reporting.keys import unknown
+from hrqlbayes.reporting.options import ReportOptions, default_validation
 from hrqlbayes.reporting.page import as_html
 from hrqlbayes.reporting.spreadsheets import as_csv_files, as_workbook
 from hrqlbayes.results.checks.compare import compare, named
@@ -21,7 +21,9 @@ from hrqlbayes.results.netcdf import PathLike, as_path, writable, write_bytes
 type Validation = bool | str | Mapping[str, CrossValidation]
 
 
-def assemble(fits: Mapping[str, Any], validated: Mapping[str, CrossValidation], choices: Choices) -> Document:
+def assemble(
+    fits: Mapping[str, Any], validated: Mapping[str, CrossValidation], choices: ReportOptions
+) -> Document:
     """Work out every table once. Figures are drawn when they are first needed."""
     main = choices.main or next(iter(fits))
     study, compared = fits[main].data, compare(fits)
@@ -73,7 +75,7 @@ def _validated(fits: Mapping[str, Any], validation: Validation) -> Mapping[str, 
     return {name: fits[name].cross_validate(**own) for name, own in options.items() if own}
 
 
-def _document(fits: Any, validation: Validation, choices: Choices) -> Document:
+def _document(fits: Any, validation: Validation, choices: ReportOptions) -> Document:
     given = named({fits.title: fits} if isinstance(fits, Fit) else fits)
     fits = {str(name): fit for name, fit in given.items()}
     if len(fits) < len(given) or len({type(fit.data) for fit in fits.values()}) > 1:
@@ -127,7 +129,7 @@ def report(
             f"The report is a web page, so {path} should end in .html. For a PDF, print it from a browser; "
             "for Excel or CSV use hb.export_tables."
         )
-    choices = Choices(title, main, group, threshold, horizon, discount, adjust_baseline, weights)
+    choices = ReportOptions(title, main, group, threshold, horizon, discount, adjust_baseline, weights)
     write_bytes(path, as_html(_document(fits, validation, choices)))
     return as_path(path)
 
@@ -161,7 +163,9 @@ def export_tables(
     elif not target.is_dir() and (target.suffix or target.exists()):
         raise StorageError(f"{path} should end in .xlsx, or name a folder for the CSV files.")
     tables = _document(
-        fits, validation, Choices(None, main, group, threshold, horizon, discount, adjust_baseline, weights)
+        fits,
+        validation,
+        ReportOptions(None, main, group, threshold, horizon, discount, adjust_baseline, weights),
     ).exported
     if workbook:
         write_bytes(target, as_workbook(tables))

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from hrqlbayes.reporting.analysis import Analysis, Plan, at
-from hrqlbayes.reporting.document import Document, Figure, Table
+from hrqlbayes.reporting.document import Document, Figure, ReportTable
 from hrqlbayes.reporting.folder import Folder
 from hrqlbayes.reporting.page import as_html, as_text
 from hrqlbayes.reporting.report import assemble
@@ -105,7 +105,7 @@ def run(analysis: Analysis, out: Path) -> list[str]:
     print("Making the tables, figures and report")
     document = assemble(fits, validated, analysis.report)
     _write(document, folder, stems)
-    for table in document.all(Table):
+    for table in document.all(ReportTable):
         if table.name in _PRINTED:
             print(f"\n{as_text(table)}")
     print(f"\nThe report is {out / 'report.html'}")

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes.errors import ModelError, warn
-from hrqlbayes.reporting.choices import Choices, gives_qalys, variable
-from hrqlbayes.reporting.document import Figure, Item, Paragraph, Table, by_model, merged_notes
+from hrqlbayes.reporting.document import Figure, Item, Paragraph, ReportTable, by_model, merged_notes
 from hrqlbayes.reporting.methods import in_words
+from hrqlbayes.reporting.options import ReportOptions, gives_qalys, variable
 from hrqlbayes.reporting.sections import Fits
 from hrqlbayes.results.scores.enrolled import Enrolled
 from hrqlbayes.results.scores.mean_tables import plot_means
@@ -18,7 +18,9 @@ from hrqlbayes.results.scores.mean_tables import plot_means
 MAX_VISITS = 12
 
 
-def _variables(fits: Fits, main: str, choices: Choices) -> tuple[str | None, str | None, Fits, list[str]]:
+def _variables(
+    fits: Fits, main: str, choices: ReportOptions
+) -> tuple[str | None, str | None, Fits, list[str]]:
     """The time and the group by which to give means, the fits that contain both, and a note on the others."""
     time, group = fits[main].data.time, choices.group_of(fits[main].design)
     time, group = (variable(fits[main].design, column) for column in (time, group))
@@ -56,7 +58,7 @@ def _answers(subject: str, fits: Fits, ask: Callable[[Any], Any]) -> Generator[I
     return answers
 
 
-def means(fits: Fits, main: str, choices: Choices) -> Iterator[Item]:
+def means(fits: Fits, main: str, choices: ReportOptions) -> Iterator[Item]:
     time, group, fits, lacking = _variables(fits, main, choices)
     visits = _visits(fits[main], time)
     by = visits | ({group: None} if group else {})
@@ -81,7 +83,7 @@ def means(fits: Fits, main: str, choices: Choices) -> Iterator[Item]:
             yield by_model("changes", "Changes from baseline, with 95% intervals.", changes)
 
 
-def qalys(fits: Fits, main: str, choices: Choices) -> Iterator[Item]:
+def qalys(fits: Fits, main: str, choices: ReportOptions) -> Iterator[Item]:
     time, group, fits, _ = _variables(fits, main, choices)
     if not (time and gives_qalys(fits[main].data)):
         return
@@ -100,6 +102,6 @@ def qalys(fits: Fits, main: str, choices: Choices) -> Iterator[Item]:
     frame = pd.concat({name: pd.DataFrame(own.table) for name, own in results.items()}, names=["model"])
     frame = frame.rename_axis(["model", group or "group"])
     notes = merged_notes({name: own.table.attrs["notes"] for name, own in results.items()})
-    yield Table("qalys", "QALYs with 95% intervals.", frame, notes, across=True)
+    yield ReportTable("qalys", "QALYs with 95% intervals.", frame, notes, across=True)
     if main in results:
         yield Figure("qalys", f"The mean utility over time, by {main}.", results[main].plot)

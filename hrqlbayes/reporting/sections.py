@@ -10,8 +10,8 @@ import pandas as pd
 
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.display import count
-from hrqlbayes.inference.mcmc import MAX_R_HAT, MIN_ESS
-from hrqlbayes.reporting.document import Figure, Item, Paragraph, Table, by_model, merged_notes
+from hrqlbayes.engines.mcmc import MAX_R_HAT, MIN_ESS
+from hrqlbayes.reporting.document import Figure, Item, Paragraph, ReportTable, by_model, merged_notes
 from hrqlbayes.reporting.methods import in_words
 from hrqlbayes.results.checks import tables
 from hrqlbayes.results.checks.compare import on_common_folds
@@ -33,19 +33,21 @@ def _study(study: Any, suffix: str, lead: str) -> Iterator[Item]:
     yield Paragraph(" ".join([f"{source}.", *rest, *none]), lead)
     if counts:
         table = pd.concat(counts, names=["left_out"]).to_frame("n")
-        yield Table(f"left_out{suffix}", "What was left out, and why.", table)
+        yield ReportTable(f"left_out{suffix}", "What was left out, and why.", table)
     for name, log in {"dropped_rows": dropped, "exclusions": excluded}.items():
         if len(log):
-            yield Table(name + suffix, "Each one that was left out, and why.", log, on_page=False)
+            yield ReportTable(name + suffix, "Each one that was left out, and why.", log, on_page=False)
     if not isinstance(study, Scores):
-        yield Table(f"observed{suffix}", "The values given to each state.", described.table, on_page=False)
+        yield ReportTable(
+            f"observed{suffix}", "The values given to each state.", described.table, on_page=False
+        )
         return
     # Visits at each person's own times make tables as long as the data.
     brief = len(described.table) <= 60
-    yield Table(f"observed{suffix}", "The observed scores.", described.table, on_page=brief)
+    yield ReportTable(f"observed{suffix}", "The observed scores.", described.table, on_page=brief)
     if study.time is not None:
         note = "A visit without a row counts as missing. Shares are among the living."
-        yield Table(
+        yield ReportTable(
             f"missingness{suffix}", "Missing scores.", study.missingness().table, [note], on_page=brief
         )
     caption = "The scores, with beta and normal densities of the same mean and variance."
@@ -63,7 +65,7 @@ def data(fits: Fits) -> Iterator[Item]:
         sizes = in_words([f"{count(len(log), 'row')} from {name}" for name, log in incomplete.items()])
         yield Paragraph(f"For want of a covariate, {sizes} could not be fitted.")
         frame = pd.concat(incomplete, names=["model"])
-        yield Table("missing_covariates", "The rows that lack a covariate.", frame, on_page=False)
+        yield ReportTable("missing_covariates", "The rows that lack a covariate.", frame, on_page=False)
 
 
 def convergence(fits: Fits) -> Iterator[Item]:
@@ -85,10 +87,12 @@ def convergence(fits: Fits) -> Iterator[Item]:
         f"terms. A posterior passes with R-hat at most {MAX_R_HAT}, ESS at least {MIN_ESS}, no divergent "
         "transition, and chains that agree on any person effects."
     )
-    yield Table("convergence", "Convergence checks.", frame, [rule] * bool(by_term) + merged_notes(notes))
+    yield ReportTable(
+        "convergence", "Convergence checks.", frame, [rule] * bool(by_term) + merged_notes(notes)
+    )
     if by_term:
         frame = pd.concat(by_term, names=["model"])
-        yield Table("convergence_by_term", "R-hat and effective sample sizes.", frame, on_page=False)
+        yield ReportTable("convergence_by_term", "R-hat and effective sample sizes.", frame, on_page=False)
 
 
 def coefficients(fits: Fits) -> Iterator[Item]:
@@ -105,13 +109,13 @@ def coefficients(fits: Fits) -> Iterator[Item]:
     terms = [term for fit in fits.values() for term in fit.design.terms]
     order = dict.fromkeys(["Intercept", *terms, *table.frame.index.get_level_values(1)])
     rows = [(name, term) for term in order for name in fits if term in summaries[name].index]
-    yield Table(table.name, table.caption, table.frame.loc[rows, COLUMNS], table.notes, across=True)
+    yield ReportTable(table.name, table.caption, table.frame.loc[rows, COLUMNS], table.notes, across=True)
 
 
 def comparison(compared: pd.DataFrame) -> Iterator[Item]:
     notes = [f"{name}: {note}" for name, note in compared["note"].items() if note]
     numbers = pd.DataFrame(compared).drop(columns="note").dropna(axis=1, how="all")
-    yield Table("comparison", "Criteria and errors.", pd.DataFrame(compared), on_page=False)
+    yield ReportTable("comparison", "Criteria and errors.", pd.DataFrame(compared), on_page=False)
     errors = ["n", *numbers.filter(regex="MPE|RMSE")]
     meaning = (
         "MPE is the mean absolute error and RMSE the root mean squared error, of single answers with each "
@@ -125,8 +129,10 @@ def comparison(compared: pd.DataFrame) -> Iterator[Item]:
     ):
         if not part.empty:
             note = f"Lower criteria are better. {text} Δ is the distance from the best model."
-            yield Table(name, "Information criteria.", part.dropna(how="all"), [note], exported=False)
-    yield Table("errors", "Errors in the fitted data.", numbers[errors], [meaning, *notes], exported=False)
+            yield ReportTable(name, "Information criteria.", part.dropna(how="all"), [note], exported=False)
+    yield ReportTable(
+        "errors", "Errors in the fitted data.", numbers[errors], [meaning, *notes], exported=False
+    )
 
 
 def _left_out(results: Mapping[str, CrossValidation], suffix: str) -> Iterator[Item]:
@@ -148,14 +154,14 @@ def _left_out(results: Mapping[str, CrossValidation], suffix: str) -> Iterator[I
         f"{adjusted}. The intervals and standardised residuals include the sampling error of that mean."
     )
     notes = merged_notes({name: cv.caveats for name, cv in common.items()})
-    yield Table(
+    yield ReportTable(
         f"validation{suffix}",
         f"Prediction of a left-out {first.leave_out}.",
         pd.DataFrame.from_dict(rows, orient="index").rename_axis("model"),
         ["Coverage is that of 95% intervals. A lower interval score is better.", *notes],
     )
     folds = pd.concat({name: pd.DataFrame(cv.table) for name, cv in results.items()}, names=["model"])
-    yield Table(f"folds{suffix}", "Each fold's prediction.", folds, notes, on_page=False)
+    yield ReportTable(f"folds{suffix}", "Each fold's prediction.", folds, notes, on_page=False)
     if drawn := {name: cv for name, cv in results.items() if cv.table["estimate"].count()}:
         caption = (
             f"Each {first.leave_out} left out: predicted against observed means (above), and the normal "
@@ -178,7 +184,9 @@ def validation(fits: Fits, main: str, results: Mapping[str, CrossValidation]) ->
     if fits[main].method != "GEE" and fits[main].diagnostics().converged:
         check = fits[main].predictive_check()
         caption = f"The data beside studies replicated from {main}."
-        yield Table("predictive_check", caption, pd.DataFrame(check.table), check.caveats, on_page=False)
+        yield ReportTable(
+            "predictive_check", caption, pd.DataFrame(check.table), check.caveats, on_page=False
+        )
         yield Figure("predictive_check", caption, check.plot)
 
 
@@ -201,4 +209,4 @@ def provenance(fits: Fits) -> Iterator[Item]:
             facts.append("fitted with " + ", ".join(map(" ".join, older)))
         rows.append((name, "; ".join(facts)))
     frame = pd.DataFrame(rows, columns=["item", "record"]).set_index("item")
-    yield Table("provenance", "What is needed to repeat the analysis.", frame)
+    yield ReportTable("provenance", "What is needed to repeat the analysis.", frame)

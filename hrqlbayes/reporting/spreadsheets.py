@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hrqlbayes.reporting.document import Table
+from hrqlbayes.reporting.document import ReportTable
 
 _EXCEL_ROWS = 1_048_576
 
 
-def _sheets(tables: Iterable[Table], most_rows: float = math.inf) -> dict[str, pd.DataFrame]:
+def _sheets(tables: Iterable[ReportTable], most_rows: float = math.inf) -> dict[str, pd.DataFrame]:
     """Each table with its index as columns, and a last one with the captions and notes."""
     sheets, notes = {}, []
     for table in tables:
@@ -40,7 +40,7 @@ def _as_csv(frame: pd.DataFrame) -> bytes:
     return frame.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).encode()
 
 
-def as_csv_files(tables: Iterable[Table]) -> dict[str, bytes]:
+def as_csv_files(tables: Iterable[ReportTable]) -> dict[str, bytes]:
     return {f"{name}.csv": _as_csv(frame) for name, frame in _sheets(tables).items()}
 
 
@@ -53,7 +53,7 @@ def _write(sheet: Any, row: int, column: int, cell: Any) -> None:
         sheet.write_string(row, column, str(cell))
 
 
-def as_workbook(tables: Iterable[Table]) -> bytes:
+def as_workbook(tables: Iterable[ReportTable]) -> bytes:
     from xlsxwriter import Workbook
 
     content = BytesIO()

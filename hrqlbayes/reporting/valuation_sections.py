@@ -8,7 +8,7 @@ import pandas as pd
 
 from hrqlbayes.display import count
 from hrqlbayes.errors import NotEstimableError
-from hrqlbayes.reporting.document import Figure, Item, Paragraph, Table, by_model, merged_notes
+from hrqlbayes.reporting.document import Figure, Item, Paragraph, ReportTable, by_model, merged_notes
 from hrqlbayes.reporting.sections import Fits
 from hrqlbayes.results.checks import tables
 from hrqlbayes.results.valuations.population import weighted_cells
@@ -20,10 +20,12 @@ def valued_states(fits: Fits, main: str) -> Iterator[Item]:
     caption = "Predicted against observed means of the valued states, with the line of equality."
     yield Figure("states", caption, partial(tables.plot_states, fits))
     caption = "Observed and predicted means of the valued states"
-    yield Table("states", f"{caption}.", by_model("", "", states).frame, on_page=False)
+    yield ReportTable("states", f"{caption}.", by_model("", "", states).frame, on_page=False)
     censored = ["Both means are of the censored values."] * (fits[main].spec.censored_below is not None)
     shown = pd.DataFrame(states[main]).drop(columns="sd")
-    yield Table("main_states", f"{caption}, by {main}.", shown, censored + fits[main].caveats, exported=False)
+    yield ReportTable(
+        "main_states", f"{caption}, by {main}.", shown, censored + fits[main].caveats, exported=False
+    )
 
 
 def value_set(fits: Fits, main: str, sets: Mapping[str, ValueSet], weights: Any) -> Iterator[Item]:
@@ -54,7 +56,7 @@ def value_set(fits: Fits, main: str, sets: Mapping[str, ValueSet], weights: Any)
         for name, own in sets.items()
     }
     rule = "A pair is two states one step apart. In a violation the worse has the higher value."
-    yield Table(
+    yield ReportTable(
         "value_sets",
         "The range and the logical order of the values.",
         pd.DataFrame.from_dict(rows, orient="index").rename_axis("model"),
@@ -69,13 +71,17 @@ def value_set(fits: Fits, main: str, sets: Mapping[str, ValueSet], weights: Any)
     )
     yield Figure("value_set", f"The decrements and the spread of the values, by {main}.", values.plot)
     steps = pd.concat({name: order.table for name, order in orders.items()}, names=["model"])
-    yield Table("monotonicity", "The logical order at each level step.", steps, on_page=False)
+    yield ReportTable("monotonicity", "The logical order at each level step.", steps, on_page=False)
     if orders[main].violations:
         note = "The probability is that of the wrong order, given the uncertainty of the fit."
         broken = orders[main].table.query("violations > 0")
-        yield Table("violations", f"The steps that {main} puts out of order.", broken, [note], exported=False)
+        yield ReportTable(
+            "violations", f"The steps that {main} puts out of order.", broken, [note], exported=False
+        )
     table = values.table
-    yield Table("value_set", f"Every state, by {main}.", table, table.attrs.get("notes", ()), on_page=False)
+    yield ReportTable(
+        "value_set", f"Every state, by {main}.", table, table.attrs.get("notes", ()), on_page=False
+    )
 
 
 def tasks(fits: Fits, main: str) -> Iterator[Item]:

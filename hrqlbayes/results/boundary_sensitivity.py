@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._table import with_notes
+from hrqlbayes.arguments import is_number
 from hrqlbayes.display import count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.build import build_design
 from hrqlbayes.models.design import Design
-from hrqlbayes.models.specification import is_number
 from hrqlbayes.results.fit import Fit
 from hrqlbayes.results.mcmc_fit import MCMCFit
 from hrqlbayes.results.ml_fit import MLFit, obstacle

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hrqlbayes.display import Shown, count
-from hrqlbayes.inference.mcmc import MAX_R_HAT, MIN_ESS, Checks
-from hrqlbayes.inference.nuts import Settings
+from hrqlbayes.display import Printable, count
+from hrqlbayes.engines.mcmc import MAX_R_HAT, MIN_ESS, Checks
+from hrqlbayes.engines.nuts import Settings
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Diagnostics(Shown):
+class Diagnostics(Printable):
     """The checks of one fit.
 
     Attributes

@@ -5,11 +5,11 @@ from typing import Any
 import pandas as pd
 
 from hrqlbayes.models.valuation_design import ValuationDesign
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.checks.criteria import criteria, with_log_likelihood
 from hrqlbayes.results.checks.cross_validation import cross_validate
 from hrqlbayes.results.checks.predictive import predictive_check
 from hrqlbayes.results.checks.residuals import errors, person_effects, residuals, state_table
-from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.odds_ratios import odds_ratios
 from hrqlbayes.results.scores.means import adjusted_means, changes, contrast
 from hrqlbayes.results.scores.qalys import qalys
@@ -22,7 +22,7 @@ from hrqlbayes.results.valuations.state_prediction import predict_states
 from hrqlbayes.results.valuations.value_set import value_set
 
 
-class Fit(Fitted):
+class Fit(BaseFit):
     """A fitted model, from `Model.sample`, `Model.maximize`, `beta_gee` or `load`."""
 
     def predict(self, new: Any = None, *, mean: str = "population") -> pd.DataFrame:

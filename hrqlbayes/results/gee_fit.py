@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Bools, Floats
+from hrqlbayes.arguments import check_choice
 from hrqlbayes.display import count
-from hrqlbayes.inference.gee import CORRECTIONS, GeeSolution, dropout_evidence, solve_gee
-from hrqlbayes.inference.gee_correlation import CORRELATIONS
+from hrqlbayes.engines.gee.correlation import CORRELATIONS
+from hrqlbayes.engines.gee.equations import CORRECTIONS, GeeSolution, dropout_evidence, solve_gee
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.score_design import ScoreDesign
-from hrqlbayes.models.specification import choose
 from hrqlbayes.native.libraries import one_blas_thread
+from hrqlbayes.results.base_fit import Refitter
 from hrqlbayes.results.diagnostics import Diagnostics
-from hrqlbayes.results.fitted import Refitter
 from hrqlbayes.results.uncertainty import DeltaMethod, Uncertainty
 from hrqlbayes.results.wald_fit import WaldFit, delta_method, search_diagnostics, stored
 
@@ -104,8 +104,8 @@ class GEEFit(WaldFit):
     @classmethod
     def solve(cls, design: Design, correlation: str, correction: str | None) -> Self:
         assert isinstance(design, ScoreDesign)
-        choose("correlation", correlation, *CORRELATIONS)
-        choose("correction", correction, "auto", *CORRECTIONS)
+        check_choice("correlation", correlation, *CORRELATIONS)
+        check_choice("correction", correction, "auto", *CORRECTIONS)
         if correction == "auto":
             correction = "mancl-derouen" if design.study.cluster else None
         equations = _Equations(design, correlation, correction)

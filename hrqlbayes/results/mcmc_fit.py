@@ -11,19 +11,19 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Bools, Floats
+from hrqlbayes.arguments import check_int
+from hrqlbayes.engines import mcmc
+from hrqlbayes.engines.compiled.prior import Prior
+from hrqlbayes.engines.nuts import Settings
 from hrqlbayes.errors import ModelError
-from hrqlbayes.inference import mcmc
-from hrqlbayes.inference.nuts import Settings
-from hrqlbayes.inference.prior import Prior
 from hrqlbayes.models import variables
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.priors import prior_blocks, sampler_prior
-from hrqlbayes.models.specification import whole
 from hrqlbayes.native.libraries import one_blas_thread
 from hrqlbayes.results import diagnostics
+from hrqlbayes.results.base_fit import Refitter
 from hrqlbayes.results.fit import Fit
-from hrqlbayes.results.fitted import Refitter
 from hrqlbayes.results.uncertainty import Posterior, Uncertainty
 
 MAX_VALUES = 2_000_000_000
@@ -107,10 +107,10 @@ class MCMCFit(Fit):
         cores: int | None = None,
         progress: bool = False,
     ) -> Self:
-        seed = secrets.randbits(31) if seed is None else whole("seed", seed, 0)
-        draws, chains = whole("draws", draws, 4, 10**6), whole("chains", chains, 1, 256)
-        tune = None if tune is None else whole("tune", tune, 1, 10**6)
-        cores = None if cores is None else whole("cores", cores, 1, 4096)
+        seed = secrets.randbits(31) if seed is None else check_int("seed", seed, 0)
+        draws, chains = check_int("draws", draws, 4, 10**6), check_int("chains", chains, 1, 256)
+        tune = None if tune is None else check_int("tune", tune, 1, 10**6)
+        cores = None if cores is None else check_int("cores", cores, 1, 4096)
         problem = design.problem
         if (values := draws * chains * (problem.size + problem.effects * problem.n_people)) > MAX_VALUES:
             raise ModelError(

@@ -10,14 +10,14 @@ import pandas as pd
 
 from hrqlbayes._types import Bools, Floats
 from hrqlbayes.display import count
+from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays
+from hrqlbayes.engines.compiled.maximize import Maximum, maximize
 from hrqlbayes.errors import ModelError
 from hrqlbayes.families.normal import Normal
-from hrqlbayes.inference.maximize import Maximum, maximize
-from hrqlbayes.inference.problem import Part, Problem
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.valuation_design import ValuationDesign
+from hrqlbayes.results.base_fit import Refitter
 from hrqlbayes.results.diagnostics import Diagnostics
-from hrqlbayes.results.fitted import Refitter
 from hrqlbayes.results.uncertainty import Uncertainty
 from hrqlbayes.results.wald_fit import WaldFit, delta_method, search_diagnostics, stored
 
@@ -160,10 +160,10 @@ class MLFit(WaldFit):
         design = self.design
         if self.spec.hybrid or design.family.side(design.y).any():
             return math.nan
-        constant = Part(np.ones((1, 1)), np.zeros(len(design.y), dtype=np.int64))
+        constant = IndexedMatrix(np.ones((1, 1)), np.zeros(len(design.y), dtype=np.int64))
         repeated = len(design.people) < len(design.y)
         family = Normal(self.data.bounds, None)
-        null = maximize(Problem(family, design.y, design.person, (constant,), constant, int(repeated)))
+        null = maximize(ModelArrays(family, design.y, design.person, (constant,), constant, int(repeated)))
         return float(null.log_likelihood) if null.converged else math.nan
 
     def refit(self, design: Design) -> Self:

@@ -115,7 +115,7 @@ def write_tree(path: PathLike, kind: str, meta: Mapping[str, Any], groups: Mappi
 
 
 @contextmanager
-def blaming(path: PathLike, fault: str) -> Iterator[None]:
+def as_storage_error(path: PathLike, fault: str) -> Iterator[None]:
     """Turn any failure into a StorageError: a bad file can make the libraries raise anything."""
     try:
         yield
@@ -168,7 +168,7 @@ def read_tree(path: PathLike) -> tuple[str, dict[str, Any], dict[str, Dataset]]:
         raise StorageError(f"There is no file {path}.")
     if not os.access(source, os.R_OK):
         raise StorageError(f"Cannot read {path}: permission denied.")
-    with blaming(path, f"is truncated or damaged. {remedy}"):
+    with as_storage_error(path, f"is truncated or damaged. {remedy}"):
         sealed = _is_sealed(source, remedy)
         _check_format(source)
         with xr.open_datatree(source, engine="h5netcdf", decode_times=False, decode_timedelta=False) as tree:

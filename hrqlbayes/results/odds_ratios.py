@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes.errors import ModelError
-from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.base_fit import BaseFit
 
 
-def _kind(fit: Fitted) -> tuple[str, str]:
+def _kind(fit: BaseFit) -> tuple[str, str]:
     if fit.design.effects:
         return "subject-specific", (
             f"for one {fit.data.person_kind}, or two with the same random effects. "
@@ -18,7 +18,7 @@ def _kind(fit: Fitted) -> tuple[str, str]:
     return "population-averaged", "between groups of people, not for any one person"
 
 
-def odds_ratios(fit: Fitted) -> pd.DataFrame:
+def odds_ratios(fit: BaseFit) -> pd.DataFrame:
     """exp(β) for each term but the intercept: `estimate`, and the 95% interval `lower`, `upper`.
 
     The odds are μ / (1 − μ), where μ is the mean score on the 0-1 scale. With random effects the ratios are

@@ -14,15 +14,15 @@ from hrqlbayes.data.study import Study
 from hrqlbayes.errors import StorageError
 from hrqlbayes.models.build import build_design
 from hrqlbayes.models.specification import Specification
-from hrqlbayes.results.fitted import Fitted
-from hrqlbayes.results.netcdf import PathLike, blaming, read_tree, versions, write_tree
+from hrqlbayes.results.base_fit import BaseFit
+from hrqlbayes.results.netcdf import PathLike, as_storage_error, read_tree, versions, write_tree
 
 if TYPE_CHECKING:
     from xarray import Dataset
 
 # A name from a file is only ever looked up here.
 _FITS = {"MCMC": ("mcmc_fit", "MCMCFit"), "ML": ("ml_fit", "MLFit"), "GEE": ("gee_fit", "GEEFit")}
-_loaded: WeakKeyDictionary[Fitted, dict[str, str]] = WeakKeyDictionary()
+_loaded: WeakKeyDictionary[BaseFit, dict[str, str]] = WeakKeyDictionary()
 
 
 def _as_group(table: pd.DataFrame) -> Dataset:
@@ -50,12 +50,12 @@ def _as_table(group: Dataset) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def fitted_with(fit: Fitted) -> dict[str, str]:
+def fitted_with(fit: BaseFit) -> dict[str, str]:
     """The library versions that made the fit: those of today, unless it was loaded."""
     return dict(_loaded.get(fit) or versions())
 
 
-def save(fit: Fitted, path: PathLike) -> None:
+def save(fit: BaseFit, path: PathLike) -> None:
     """Write the fit as a NetCDF file, which `hb.load`, ArviZ and xarray open.
 
     The file holds the study too: every column that was read, and the people who were excluded. To share a
@@ -117,5 +117,5 @@ def load(path: PathLike) -> Any:
     kind, meta, groups = read_tree(path)
     if kind not in ("fit", "value_set"):
         raise StorageError(f"{path} holds a {kind!r}, which this release does not know. Upgrade hrqlbayes.")
-    with blaming(path, "cannot be loaded."):
+    with as_storage_error(path, "cannot be loaded."):
         return _restore_fit(meta, groups) if kind == "fit" else value_set.ValueSet.restore(meta, groups)

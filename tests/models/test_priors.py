@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import hrqlbayes as hb
-from hrqlbayes.inference.prior import Prior
+from hrqlbayes.engines.compiled.prior import Prior
 from hrqlbayes.models.distributions import read_prior
 from hrqlbayes.models.priors import prior_blocks, sampler_prior
 from tests.structures import beta, linear, valuations

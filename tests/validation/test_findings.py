@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hrqlbayes.inference.collapsed import CollapsedLikelihood
-from hrqlbayes.inference.laplace import approximate
-from hrqlbayes.inference.start import starting_values
+from hrqlbayes.engines.compiled.collapsed import CollapsedLikelihood
+from hrqlbayes.engines.compiled.laplace import approximate
+from hrqlbayes.engines.compiled.start import starting_values
 from hrqlbayes.models.priors import prior_blocks, sampler_prior
 from validation.cases import CASES
 

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._table import with_notes
+from hrqlbayes.arguments import check_choice
 from hrqlbayes.display import count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.criteria import difference
 from hrqlbayes.models.design import Design
-from hrqlbayes.models.specification import choose
 from hrqlbayes.models.valuation_design import ValuationDesign
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.checks.criteria import criteria, high_pareto_k, scored_points
 from hrqlbayes.results.checks.cross_validation import CrossValidation, cross_validate
 from hrqlbayes.results.checks.expected import recorded
 from hrqlbayes.results.checks.residuals import errors
-from hrqlbayes.results.fitted import Fitted
 
 _CRITERIA = {
     "MCMC": [
@@ -44,7 +44,7 @@ def named(fits: Any, *kinds: type) -> dict[str, Any]:
     if not isinstance(fits, Mapping) or not fits:
         raise ModelError("Give the fits by name, as in {'beta': beta_fit, 'linear': linear_fit}.")
     for name, fit in fits.items():
-        if not isinstance(fit, (Fitted, *kinds)):
+        if not isinstance(fit, (BaseFit, *kinds)):
             raise ModelError(
                 f"{name!r} is a {type(fit).__name__}, not a fit. Call sample() or maximize() on a model."
             )
@@ -67,7 +67,7 @@ def _same_choices(a: Design, b: Design) -> bool:
     return np.array_equal(keys(a), keys(b))
 
 
-def _obstacle(fit: Fitted, other: Fitted) -> str:
+def _obstacle(fit: BaseFit, other: BaseFit) -> str:
     """Why the criteria of two fits cannot be compared and how to mend it, or "" if they can."""
     a, b = fit.design, other.design
     if not _same_rows(a, b):
@@ -94,7 +94,7 @@ def _obstacle(fit: Fitted, other: Fitted) -> str:
     return ""
 
 
-def _comparable(fits: dict[str, Fitted], notes: dict[str, list[str]]) -> list[list[str]]:
+def _comparable(fits: dict[str, BaseFit], notes: dict[str, list[str]]) -> list[list[str]]:
     """The groups whose criteria are shown: the largest of each method. The other fits get a note."""
     groups: list[list[str]] = []
     for name, fit in fits.items():
@@ -123,7 +123,7 @@ def _comparable(fits: dict[str, Fitted], notes: dict[str, list[str]]) -> list[li
 
 
 def _criteria(
-    group: dict[str, Fitted], unit: str, notes: dict[str, list[str]]
+    group: dict[str, BaseFit], unit: str, notes: dict[str, list[str]]
 ) -> dict[str, dict[str, float]]:
     rows = {name: criteria(fit, unit=unit).to_dict() for name, fit in group.items()}
 
@@ -161,7 +161,7 @@ def on_common_folds(results: Mapping[str, CrossValidation]) -> dict[str, CrossVa
 
 
 def compare(
-    fits: Mapping[str, Fitted],
+    fits: Mapping[str, BaseFit],
     *,
     leave_out: str | None = None,
     unit: str = "observation",
@@ -195,7 +195,7 @@ def compare(
         and `RMSE` are by observation, `state_MPE` and `state_RMSE` by state.
     """
     fits = named(fits)
-    choose("unit", unit, "observation", "person")
+    check_choice("unit", unit, "observation", "person")
     if leave_out is None and (only is not None or observed != "raw"):
         raise ModelError(
             "only= and observed= belong to cross-validation. Give leave_out= too, such as 'state'."

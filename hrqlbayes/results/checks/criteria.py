@@ -10,20 +10,20 @@ import pandas as pd
 
 from hrqlbayes._table import with_notes
 from hrqlbayes._types import Floats, Ints
+from hrqlbayes.arguments import check_choice
 from hrqlbayes.display import count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.criteria import Pointwise, information_criteria, pareto_limit, pointwise
 from hrqlbayes.families.choice import choice_log_density
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.parameters import Parameters
-from hrqlbayes.models.specification import choose
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.native.libraries import one_blas_thread
-from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.base_fit import BaseFit
 
 #: About how many log-likelihoods a pass holds at once, and the most that `with_log_likelihood` hands out.
 _CHUNK, MAX_VALUES = 2**18, 250_000_000
-_scored: WeakKeyDictionary[Fitted, dict[str, tuple[Pointwise, float]]] = WeakKeyDictionary()
+_scored: WeakKeyDictionary[BaseFit, dict[str, tuple[Pointwise, float]]] = WeakKeyDictionary()
 
 
 def _runs(total: int, draws: int) -> Iterator[slice]:
@@ -44,7 +44,7 @@ def _choices(design: Design, p: Parameters, which: Ints | slice) -> Floats:
     )
 
 
-def _by_observation(fit: Fitted, p: Parameters, effects: Floats | None) -> Iterator[Floats]:
+def _by_observation(fit: BaseFit, p: Parameters, effects: Floats | None) -> Iterator[Floats]:
     """Chunks of shape (points, draws): the scores given each person's effects, then the choices."""
     design = fit.design
     for rows in _runs(len(design.y), len(p)):
@@ -54,9 +54,9 @@ def _by_observation(fit: Fitted, p: Parameters, effects: Floats | None) -> Itera
         yield from (_choices(design, p, which) for which in _runs(len(choices.chose_a), len(p)))
 
 
-def _by_person(fit: Fitted, p: Parameters, effects: Floats | None) -> Iterator[Floats]:
+def _by_person(fit: BaseFit, p: Parameters, effects: Floats | None) -> Iterator[Floats]:
     """Chunks of shape (people, draws), the effects integrated out. Those who only made choices come last."""
-    from hrqlbayes.inference.quadrature import person_log_likelihood
+    from hrqlbayes.engines.compiled.quadrature import person_log_likelihood
 
     design, problem = fit.design, fit.design.additive
     chooser, n = np.zeros(0, dtype=np.int64), problem.n_people
@@ -80,7 +80,7 @@ def _by_person(fit: Fitted, p: Parameters, effects: Floats | None) -> Iterator[F
         yield with_choices(np.zeros((min(32, everyone - first), len(p))), first)
 
 
-def _plug_in(fit: Fitted) -> tuple[Parameters, Floats | None]:
+def _plug_in(fit: BaseFit) -> tuple[Parameters, Floats | None]:
     """The posterior means of the parameters as a WinBUGS model has them: 1 / σ², φ and θ, not their logs."""
     p = fit.parameters
     means = p.map(lambda array: array.mean(axis=0, keepdims=True))
@@ -91,7 +91,7 @@ def _plug_in(fit: Fitted) -> tuple[Parameters, Floats | None]:
     return means, None if fit.effects is None else fit.effects.mean(axis=0, keepdims=True, dtype=np.float64)
 
 
-def scored_points(fit: Fitted, unit: str) -> tuple[Pointwise, float]:
+def scored_points(fit: BaseFit, unit: str) -> tuple[Pointwise, float]:
     """The pointwise values of an MCMC fit and the log-likelihood at the plug-in, worked out once."""
     known = _scored.setdefault(fit, {})
     if unit not in known:
@@ -102,7 +102,7 @@ def scored_points(fit: Fitted, unit: str) -> tuple[Pointwise, float]:
     return known[unit]
 
 
-def high_pareto_k(fit: Fitted, unit: str) -> tuple[int, str]:
+def high_pareto_k(fit: BaseFit, unit: str) -> tuple[int, str]:
     """How many points have too high a Pareto k, and a sentence that says so, or ""."""
     shapes, limit = scored_points(fit, unit)[0].pareto_k, pareto_limit(len(fit.parameters))
     high = int(np.sum(shapes > limit))
@@ -115,7 +115,7 @@ def high_pareto_k(fit: Fitted, unit: str) -> tuple[int, str]:
     return high, sentence if high else ""
 
 
-def criteria(fit: Fitted, *, unit: str = "observation") -> pd.Series:
+def criteria(fit: BaseFit, *, unit: str = "observation") -> pd.Series:
     """Information criteria, on the deviance scale: lower is better.
 
     For MCMC: `DIC`, `pD`, `mean_deviance`, `WAIC`, `p_WAIC` and `LOO`. For maximum likelihood: `logLik`,
@@ -128,7 +128,7 @@ def criteria(fit: Fitted, *, unit: str = "observation") -> pd.Series:
         For MCMC: "observation" scores each answer given the person's effects, and "person" scores all of a
         person's answers with the effects integrated out. Maximum likelihood always integrates them out.
     """
-    choose("unit", unit, "observation", "person")
+    check_choice("unit", unit, "observation", "person")
     if fit.method == "GEE":
         raise ModelError("A GEE has no likelihood, so it has no criteria. Use errors() or cross_validate().")
     if fit.method == "ML":
@@ -137,7 +137,7 @@ def criteria(fit: Fitted, *, unit: str = "observation") -> pd.Series:
     return with_notes(figures, [*filter(None, [high_pareto_k(fit, unit)[1]]), *fit.caveats])
 
 
-def with_log_likelihood(fit: Fitted) -> Any:
+def with_log_likelihood(fit: BaseFit) -> Any:
     """A copy of `idata` with a `log_likelihood` group, for ArviZ's `loo` and `compare`.
 
     `y` holds each score's log-likelihood given the person's effects; a hybrid model has `choice` too.

@@ -10,24 +10,24 @@ import pandas as pd
 
 from hrqlbayes._table import with_notes
 from hrqlbayes._types import Ints
+from hrqlbayes.arguments import check_choice
 from hrqlbayes.data.cells import listing, matching_columns
-from hrqlbayes.display import Shown, count, new_figure, progress_bar
+from hrqlbayes.display import Printable, count, new_figure, progress_bar
 from hrqlbayes.errors import ConvergenceWarning, ModelError, warn
 from hrqlbayes.evaluation.errors import interval_score, prediction_errors
 from hrqlbayes.models.design import Design
-from hrqlbayes.models.specification import choose
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.native.libraries import one_blas_thread
 from hrqlbayes.results import panels
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.checks.folds import Folds
-from hrqlbayes.results.fitted import Fitted
 
 _COLUMNS = ["observed", "estimate", "sd", "lower", "upper", "standardised_residual"]
 _EXTRAS = ["sd_estimate", "sd_observed", "n", "ess_bulk", "converged", "note"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class CrossValidation(Shown):
+class CrossValidation(Printable):
     """How well a model predicts what it has not seen. Each fold that is estimable counts once in the figures.
 
     Attributes
@@ -132,7 +132,7 @@ def picked_folds(design: Design, kind: str, labels: pd.Index, only: Any, leave_o
 
 
 def cross_validate(
-    fit: Fitted,
+    fit: BaseFit,
     *,
     leave_out: str | None = None,
     only: Any = None,
@@ -163,7 +163,7 @@ def cross_validate(
     from joblib import Parallel, delayed
 
     design, valuations = fit.design, isinstance(fit.design, ValuationDesign)
-    choose("observed", observed, "raw", "adjusted")
+    check_choice("observed", observed, "raw", "adjusted")
     if observed == "adjusted" and not valuations:
         raise ModelError(
             "observed='adjusted' corrects for who valued a state, so it needs a valuation study."

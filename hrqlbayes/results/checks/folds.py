@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from hrqlbayes._types import Bools, Floats, Ints
+from hrqlbayes.engines.mcmc import MIN_ESS
 from hrqlbayes.errors import HrqlError
 from hrqlbayes.evaluation.convergence import convergence
-from hrqlbayes.inference.mcmc import MIN_ESS
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.native.libraries import one_blas_thread
+from hrqlbayes.results.base_fit import Refitter
 from hrqlbayes.results.checks.expected import clusters, new_scores, parameter_draws, population_mean, recorded
 from hrqlbayes.results.checks.raters import Raters
-from hrqlbayes.results.fitted import Refitter
 from hrqlbayes.results.uncertainty import Posterior, Uncertainty
 
 #: With this many independent people (or clusters), a fold's own spread gives its sampling error.

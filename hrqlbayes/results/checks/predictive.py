@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats
-from hrqlbayes.display import PALETTE, Shown, new_figure
+from hrqlbayes.arguments import check_int
+from hrqlbayes.display import PALETTE, Printable, new_figure
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import summarise
-from hrqlbayes.models.specification import whole
 from hrqlbayes.results import panels
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.checks.expected import new_scores, parameter_draws, recorded
-from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.uncertainty import COLUMNS
 
 REPLICATES, BINS = 1000, 20
@@ -22,7 +22,7 @@ _STATISTICS = ["mean", "sd", "skewness", "share_at_lower", "share_at_upper", "sh
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PredictiveCheck(Shown):
+class PredictiveCheck(Printable):
     """The study beside its replicates.
 
     Attributes
@@ -85,7 +85,7 @@ def _statistics(sums: Floats, n: int, low: float, high: float) -> Floats:
     return np.array([low + (high - low) * mean, (high - low) * sd * np.sqrt(n / (n - 1)), skewness, *shares])
 
 
-def predictive_check(fit: Fitted, *, seed: int = 0) -> PredictiveCheck:
+def predictive_check(fit: BaseFit, *, seed: int = 0) -> PredictiveCheck:
     """Replicate the study from the fit; compare moments and the share at each bound: `.table`, `.plot()`.
 
     Each replicate takes one draw of the parameters (under maximum likelihood, from the distribution of the
@@ -105,7 +105,7 @@ def predictive_check(fit: Fitted, *, seed: int = 0) -> PredictiveCheck:
             "This fit has no standard errors, so no studies can be replicated from it. "
             "See fit.diagnostics(), or use sample()."
         )
-    whole("seed", seed, 0)
+    check_int("seed", seed, 0)
     design, (low, high), n = fit.design, fit.data.bounds, len(fit.design.y)
     low = low if design.spec.censored_below is None else max(low, design.spec.censored_below)
     draws, rng = parameter_draws(fit.uncertainty, REPLICATES, [seed]), np.random.default_rng([seed, 1])

@@ -9,23 +9,23 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats
-from hrqlbayes.display import PALETTE, Shown, count
+from hrqlbayes.display import PALETTE, Printable, count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.errors import prediction_errors
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.results import panels
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.checks.expected import observable_mean, recorded
-from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.uncertainty import COLUMNS
 from hrqlbayes.results.valuations.state_prediction import predict_states
 
 #: This many draws leave a Monte Carlo error of 3% of a fitted value's SD.
 _ENOUGH_DRAWS = 1000
-_fitted: WeakKeyDictionary[Fitted, Floats] = WeakKeyDictionary()
+_fitted: WeakKeyDictionary[BaseFit, Floats] = WeakKeyDictionary()
 
 
-def _fitted_values(fit: Fitted) -> Floats:
+def _fitted_values(fit: BaseFit) -> Floats:
     """The predictor and the mean of each fitted row with the person's own effects, shape (2, rows)."""
     if fit not in _fitted:
         design, step = fit.design, max(len(fit.parameters) // _ENOUGH_DRAWS, 1)
@@ -42,7 +42,7 @@ def _fitted_values(fit: Fitted) -> Floats:
     return _fitted[fit]
 
 
-def _censored_state_means(fit: Fitted, design: ValuationDesign) -> pd.DataFrame:
+def _censored_state_means(fit: BaseFit, design: ValuationDesign) -> pd.DataFrame:
     """The population mean of the censored values of each valued state."""
     p, problem, family = fit.parameters, design.additive, design.family
     by_severity = design.spec.dispersion == "severity"
@@ -60,7 +60,7 @@ def _censored_state_means(fit: Fitted, design: ValuationDesign) -> pd.DataFrame:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class StateTable(Shown):
+class StateTable(Printable):
     """The valued states, as observed and as predicted.
 
     Attributes
@@ -97,7 +97,7 @@ class StateTable(Shown):
         ]
 
 
-def state_table(fit: Fitted) -> StateTable:
+def state_table(fit: BaseFit) -> StateTable:
     """The observed and the predicted mean of each valued state: `.table` and `.plot()`."""
     design = fit.design
     if not isinstance(design, ValuationDesign):
@@ -117,7 +117,7 @@ def state_table(fit: Fitted) -> StateTable:
     )
 
 
-def errors(fit: Fitted) -> pd.DataFrame:
+def errors(fit: BaseFit) -> pd.DataFrame:
     """The mean absolute error `MPE`, the `RMSE` and the `bias` (predicted minus observed) in the fitted data.
 
     Row `observation` uses each person's own random effect. For valuations, row `state` holds each state's
@@ -130,7 +130,7 @@ def errors(fit: Fitted) -> pd.DataFrame:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Residuals(Shown):
+class Residuals(Printable):
     """Observed minus fitted scores, with each person's own effects.
 
     Attributes
@@ -172,7 +172,7 @@ class Residuals(Shown):
         return [f"Residuals of {count(len(self.table), 'row')}", outside, *self.caveats, self.by_decile]
 
 
-def residuals(fit: Fitted) -> Residuals:
+def residuals(fit: BaseFit) -> Residuals:
     """Raw residuals at the individual level: `.table`, `.by_decile`, `.outside_scale` and `.plot()`.
 
     A model without person effects, such as a GEE, has its population mean as the fitted value.
@@ -186,7 +186,7 @@ def residuals(fit: Fitted) -> Residuals:
     return Residuals(fit.annotate(table.sort_index(kind="stable")), outside, tuple(fit.caveats))
 
 
-def person_effects(fit: Fitted) -> pd.DataFrame:
+def person_effects(fit: BaseFit) -> pd.DataFrame:
     """Each person's effect on the scale of the linear predictor, with its SD and 95% interval.
 
     With a random slope the index is (`effect`, person), for the effects "intercept" and "slope". Under

@@ -8,16 +8,16 @@ import pandas as pd
 from hrqlbayes._table import with_notes
 from hrqlbayes.errors import ModelError
 from hrqlbayes.results import panels
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.checks import residuals
 from hrqlbayes.results.checks.compare import compare, named, on_common_folds
 from hrqlbayes.results.checks.cross_validation import CrossValidation, cross_validate
-from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.uncertainty import COLUMNS
 
 _STATISTICS = ["MPE", "RMSE", "DIC", "pD", "WAIC", "LOO", "logLik", "AIC", "BIC", "pseudo_R2", "n"]
 
 
-def coefficient_table(fits: Mapping[str, Fitted], *, text: bool = False) -> pd.DataFrame:
+def coefficient_table(fits: Mapping[str, BaseFit], *, text: bool = False) -> pd.DataFrame:
     """The terms of several fits side by side, with the fit statistics of `compare` beneath them.
 
     Parameters
@@ -77,18 +77,18 @@ def _beside_observed(
     return with_notes(table.rename_axis(index=first.index.name, columns=["model", None]), notes)
 
 
-def _states(fits: Mapping[str, Fitted]) -> dict[str, residuals.StateTable]:
+def _states(fits: Mapping[str, BaseFit]) -> dict[str, residuals.StateTable]:
     return {name: residuals.state_table(fit) for name, fit in named(fits).items()}
 
 
-def state_table(fits: Mapping[str, Fitted]) -> pd.DataFrame:
+def state_table(fits: Mapping[str, BaseFit]) -> pd.DataFrame:
     """Each valued state's observed mean, each model's prediction and SD, and last `MPE` and `RMSE`."""
     results = _states(fits)
     figures = {name: {c: result.errors[c] for c in ("MPE", "RMSE")} for name, result in results.items()}
     return _beside_observed(results, ["estimate", "sd"], figures)
 
 
-def plot_states(fits: Mapping[str, Fitted]) -> Any:
+def plot_states(fits: Mapping[str, BaseFit]) -> Any:
     """Predicted against observed means of the valued states, a panel for each fit."""
     return panels.side_by_side(_states(fits), lambda axes, result: result.panel(axes))
 
@@ -96,16 +96,16 @@ def plot_states(fits: Mapping[str, Fitted]) -> Any:
 def _left_out(fits: Mapping[str, Any], options: dict[str, Any]) -> dict[str, CrossValidation]:
     fits = named(fits, CrossValidation)
     if any(value is not None for value in options.values()) and not all(
-        isinstance(f, Fitted) for f in fits.values()
+        isinstance(f, BaseFit) for f in fits.values()
     ):
         raise ModelError(
             "A finished cross-validation takes no options. Give them to cross_validate, or pass fits."
         )
-    return {name: cross_validate(f, **options) if isinstance(f, Fitted) else f for name, f in fits.items()}
+    return {name: cross_validate(f, **options) if isinstance(f, BaseFit) else f for name, f in fits.items()}
 
 
 def left_out_table(
-    fits: Mapping[str, Fitted | CrossValidation], *, only: Any = None, **options: Any
+    fits: Mapping[str, BaseFit | CrossValidation], *, only: Any = None, **options: Any
 ) -> pd.DataFrame:
     """Each left-out fold's observed mean, and each model's prediction, SD and standardised residual.
 
@@ -128,7 +128,7 @@ def left_out_table(
     return _beside_observed(noted, ["estimate", "sd", "standardised_residual"], figures)
 
 
-def plot_left_out(fits: Mapping[str, Fitted | CrossValidation], *, only: Any = None, **options: Any) -> Any:
+def plot_left_out(fits: Mapping[str, BaseFit | CrossValidation], *, only: Any = None, **options: Any) -> Any:
     """For each fit, left-out predictions against observed means, above the Q-Q plot of their residuals.
 
     The arguments are those of `left_out_table`.
@@ -140,7 +140,7 @@ def plot_left_out(fits: Mapping[str, Fitted | CrossValidation], *, only: Any = N
     )
 
 
-def plot_residuals(fits: Mapping[str, Fitted]) -> Any:
+def plot_residuals(fits: Mapping[str, BaseFit]) -> Any:
     """Mean residuals by decile of the linear predictor, a panel for each fit."""
     results = {name: residuals.residuals(fit) for name, fit in named(fits).items()}
     return panels.side_by_side(results, lambda axes, result: result.panel(axes))

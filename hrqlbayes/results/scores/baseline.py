@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats
+from hrqlbayes.arguments import check_choice
 from hrqlbayes.errors import ModelError
-from hrqlbayes.models.specification import choose
 from hrqlbayes.results.scores.enrolled import Enrolled
 from hrqlbayes.results.scores.levels import Levels, chosen_levels, grid, label
 from hrqlbayes.results.scores.score_prediction import Standardiser
@@ -22,7 +22,7 @@ from hrqlbayes.results.uncertainty import DeltaMethod
 
 def wanted(enrolled: Enrolled, factor: str | None, adjust_baseline: bool | None) -> tuple[bool, list[str]]:
     """Whether to adjust differences in `factor`, and a sentence that says so."""
-    choose("adjust_baseline", adjust_baseline, None, True, False)
+    check_choice("adjust_baseline", adjust_baseline, None, True, False)
     if factor is None or factor != enrolled.arm:
         if adjust_baseline:
             raise ModelError(

@@ -12,7 +12,7 @@ from hrqlbayes.data.cells import listing, matching_columns, numbers
 from hrqlbayes.data.covariates import match_level
 from hrqlbayes.errors import DataError, ModelError
 from hrqlbayes.models.score_design import ScoreDesign
-from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.base_fit import BaseFit
 
 #: With more distinct times than this there is no common schedule, and an average follows the times seen.
 MAX_SCHEDULED = 100
@@ -21,7 +21,7 @@ MAX_SCHEDULED = 100
 class Enrolled:
     """People are numbered in the order of the study's frame, and visits by their place in `study.visits`."""
 
-    def __init__(self, fit: Fitted, method: str) -> None:
+    def __init__(self, fit: BaseFit, method: str) -> None:
         if not isinstance(fit.design, ScoreDesign):
             raise ModelError(
                 f"{method} is for scores, from hb.read_scores. For a valuation study, give predict() a "

@@ -8,8 +8,8 @@ import pandas as pd
 
 from hrqlbayes._table import with_notes
 from hrqlbayes.errors import ModelError
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.checks.compare import named
-from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.panels import side_by_side
 from hrqlbayes.results.scores.levels import By, label
 from hrqlbayes.results.scores.means import adjusted_means
@@ -18,7 +18,7 @@ _MAX_BARS = 12
 
 
 def means_table(
-    fits: Mapping[str, Fitted],
+    fits: Mapping[str, BaseFit],
     by: By = None,
     *,
     at: str = "sample",
@@ -59,7 +59,7 @@ def _text(table: pd.DataFrame, digits: int) -> pd.Series:
 
 
 def plot_means(
-    fits: Fitted | Mapping[str, Fitted], by: By = None, *, at: str = "sample", mean: str = "population"
+    fits: BaseFit | Mapping[str, BaseFit], by: By = None, *, at: str = "sample", mean: str = "population"
 ) -> Any:
     """Adjusted means with their 95% intervals, a panel for each fit.
 
@@ -72,11 +72,11 @@ def plot_means(
         and there is a line for each combination of the others.
     """
 
-    def draw(panel: Any, fit: Fitted) -> None:
+    def draw(panel: Any, fit: BaseFit) -> None:
         draw_curves(panel, adjusted_means(fit, by, at=at, mean=mean))
         panel.set_ylabel(f"Mean {fit.data.outcome}, with 95% interval")
 
-    return side_by_side({fits.title: fits} if isinstance(fits, Fitted) else named(fits), draw)
+    return side_by_side({fits.title: fits} if isinstance(fits, BaseFit) else named(fits), draw)
 
 
 def draw_curves(panel: Any, table: pd.DataFrame) -> None:

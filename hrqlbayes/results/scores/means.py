@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats
+from hrqlbayes.arguments import is_number
 from hrqlbayes.errors import ModelError
-from hrqlbayes.models.specification import is_number
-from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.scores import baseline
 from hrqlbayes.results.scores.enrolled import Enrolled
 from hrqlbayes.results.scores.levels import (
@@ -27,7 +27,7 @@ from hrqlbayes.results.valuations.state_prediction import limits
 
 
 def adjusted_means(
-    fit: Fitted, by: By = None, *, at: str = "sample", mean: str = "population"
+    fit: BaseFit, by: By = None, *, at: str = "sample", mean: str = "population"
 ) -> pd.DataFrame:
     """The mean score with its SD and 95% interval, if everyone had each combination of the `by` variables.
 
@@ -51,7 +51,7 @@ def adjusted_means(
 
 
 def contrast(
-    fit: Fitted,
+    fit: BaseFit,
     factor: str | Mapping[str, Any],
     *,
     by: By = None,
@@ -110,7 +110,7 @@ def contrast(
 
 
 def changes(
-    fit: Fitted,
+    fit: BaseFit,
     by: By = None,
     *,
     threshold: float | None = None,
@@ -161,7 +161,7 @@ def _notes(means: Standardiser, levels: Levels, timed: bool = False) -> list[str
 
 
 def _table(
-    fit: Fitted, values: Floats, index: pd.Index, threshold: float | None, notes: list[str]
+    fit: BaseFit, values: Floats, index: pd.Index, threshold: float | None, notes: list[str]
 ) -> pd.DataFrame:
     values = values.reshape(len(index), -1)
     table = fit.uncertainty.table(values, index)

@@ -10,10 +10,10 @@ import pandas as pd
 
 from hrqlbayes._table import with_notes
 from hrqlbayes._types import Floats, Ints
-from hrqlbayes.display import Shown, new_figure
+from hrqlbayes.arguments import check_int
+from hrqlbayes.display import Printable, new_figure
 from hrqlbayes.errors import ModelError
-from hrqlbayes.models.specification import whole
-from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.panels import GREY, mark_unconverged
 from hrqlbayes.results.scores.enrolled import Enrolled
 from hrqlbayes.results.scores.levels import By, Levels, chosen_levels, difference_labels, label
@@ -28,7 +28,7 @@ MAX_DRAWS = 1_000_000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Qalys(Shown):
+class Qalys(Printable):
     """QALYs per person.
 
     Attributes
@@ -60,8 +60,8 @@ class Qalys(Shown):
         They come from the posterior, and repeat only if it has fewer than `n`; or, for maximum likelihood and
         the GEE, from the estimates' normal or t distribution.
         """
-        whole("n", n, 1)
-        whole("seed", 0 if seed is None else seed, 0)
+        check_int("n", n, 1)
+        check_int("seed", 0 if seed is None else seed, 0)
         if n > MAX_DRAWS:
             raise ModelError(f"n={n:,} exceeds the limit of {MAX_DRAWS:,} draws.")
         drawn = self._uncertainty.draws(self._values, n, np.random.default_rng(seed))
@@ -88,7 +88,7 @@ class Qalys(Shown):
 
 
 def qalys(
-    fit: Fitted,
+    fit: BaseFit,
     by: By = None,
     *,
     horizon: float | None = None,

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats, Ints
+from hrqlbayes.arguments import check_choice
 from hrqlbayes.data.cells import find_column, listing, matching_columns
 from hrqlbayes.display import count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import blocks
-from hrqlbayes.models.specification import choose
-from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.scores.enrolled import Enrolled
 from hrqlbayes.results.uncertainty import COLUMNS
 from hrqlbayes.results.valuations import population
@@ -26,8 +26,8 @@ class Standardiser:
     """Turns cells, which are rows that give some covariates, into means of shape (cells, sets)."""
 
     def __init__(self, enrolled: Enrolled, at: str = "sample", mean: str = "population") -> None:
-        choose("at", at, "sample", "balanced")
-        choose("mean", mean, "population", "median_person")
+        check_choice("at", at, "sample", "balanced")
+        check_choice("mean", mean, "population", "median_person")
         self.enrolled, self.design, self.fit = enrolled, enrolled.design, enrolled.fit
         self.at, self.mean = at, mean
         self._last: tuple[bytes, population.Population] | None = None
@@ -146,7 +146,7 @@ class Standardiser:
         return notes + ["These are uncensored means."] * (self.design.spec.censored_below is not None)
 
 
-def predict_scores(fit: Fitted, new: Any = None, *, mean: str = "population") -> pd.DataFrame:
+def predict_scores(fit: BaseFit, new: Any = None, *, mean: str = "population") -> pd.DataFrame:
     """`Fit.predict` for a study of scores. Fitted rows come under their numbers in the file."""
     enrolled = Enrolled(fit, "A prediction of scores")
     design, means, time = enrolled.design, Standardiser(enrolled, mean=mean), enrolled.study.time

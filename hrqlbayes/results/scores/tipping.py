@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats, Ints
+from hrqlbayes.arguments import check_choice, is_number
 from hrqlbayes.data.cells import listing
-from hrqlbayes.display import PALETTE, Shown, new_figure
+from hrqlbayes.display import PALETTE, Printable, new_figure
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import blocks
-from hrqlbayes.models.specification import choose, is_number
-from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.panels import GREY, mark_unconverged
 from hrqlbayes.results.scores import baseline
 from hrqlbayes.results.scores.enrolled import MAX_SCHEDULED, Enrolled
@@ -30,7 +30,7 @@ _VERDICTS = np.array(["lower", "inconclusive", "higher"])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class TippingPoint(Shown):
+class TippingPoint(Printable):
     """A difference between two groups under shifts of their missing scores.
 
     Attributes
@@ -108,7 +108,7 @@ class _Missing:
 
 
 def tipping_point(
-    fit: Fitted,
+    fit: BaseFit,
     outcome: str = "contrast",
     *,
     by: By = None,
@@ -145,8 +145,8 @@ def tipping_point(
     -------
     `TippingPoint`, with `.points`, `.table` and `.plot()`.
     """
-    choose("outcome", outcome, "contrast", "qalys")
-    choose("deaths_traced", deaths_traced, None, True, False)
+    check_choice("outcome", outcome, "contrast", "qalys")
+    check_choice("deaths_traced", deaths_traced, None, True, False)
     if not is_number(threshold):
         raise ModelError(f"threshold={threshold!r} must be a number.")
     if visit is not None if outcome == "qalys" else (horizon is not None or discount):

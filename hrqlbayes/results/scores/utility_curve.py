@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats, Ints
+from hrqlbayes.arguments import check_choice, is_number
 from hrqlbayes.data.cells import find_column, listing
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.errors import DataError, ModelError
-from hrqlbayes.models.specification import choose, is_number
-from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.scores import baseline
 from hrqlbayes.results.scores.enrolled import Enrolled
 from hrqlbayes.results.scores.levels import Levels, grid
@@ -89,7 +89,7 @@ class UtilityCurve:
         value_set: ValueSet | None = None,
         states: str | None = None,
     ) -> Self:
-        choose("deaths_traced", deaths_traced, None, True, False)
+        check_choice("deaths_traced", deaths_traced, None, True, False)
         enrolled, uncertainty = means.enrolled, means.fit.uncertainty
         visits, cells = enrolled.visits[enrolled.visits >= enrolled.baseline], grid(levels)
         adjust, notes = baseline.wanted(enrolled, next(iter(levels), None), adjust_baseline)
@@ -133,7 +133,7 @@ class UtilityCurve:
         notes.append(f"Intervals cover the uncertainty in {' and '.join(sources)}.")
         return cls(visits, heights, uncertainty.estimate(living), survival, adjust, notes)
 
-    def areas(self, fit: Fitted, horizon: float | None, discount: float) -> Floats:
+    def areas(self, fit: BaseFit, horizon: float | None, discount: float) -> Floats:
         """QALYs by group and set: the area under straight lines, then mended for the times of death."""
         study, survival = fit.data, self.survival
         assert isinstance(study, Scores) and study.visit_times is not None and study.years_per_unit

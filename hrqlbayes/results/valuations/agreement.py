@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats
-from hrqlbayes.display import PALETTE, Shown, count, new_figure
+from hrqlbayes.display import PALETTE, Printable, count, new_figure
 from hrqlbayes.errors import ModelError, NotEstimableError
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.models.valuation_design import ValuationDesign
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.checks.expected import recorded
-from hrqlbayes.results.fitted import Fitted
 from hrqlbayes.results.panels import GREY, mark_unconverged
 from hrqlbayes.results.valuations.state_prediction import valuation_design
 
@@ -21,7 +21,7 @@ _BANDS = 10
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class TaskAgreement(Shown):
+class TaskAgreement(Printable):
     """The two tasks of a hybrid model, held against each other.
 
     Attributes
@@ -95,7 +95,7 @@ def _choices_alone(design: ValuationDesign, n: Floats, chose_a: Floats) -> Float
     )
 
 
-def task_agreement(fit: Fitted) -> TaskAgreement:
+def task_agreement(fit: BaseFit) -> TaskAgreement:
     """How well the valuations and the paired choices of a hybrid model agree: tables, and `.plot()`."""
     design, p = valuation_design(fit, "task_agreement()"), fit.parameters
     if design.choices is None:

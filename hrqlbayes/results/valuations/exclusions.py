@@ -6,16 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-from hrqlbayes.display import Shown, count
+from hrqlbayes.display import Printable, count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.build import build_design
-from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.valuations.state_prediction import valuation_design
 from hrqlbayes.results.valuations.value_set import ValueSet, value_set
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ExclusionSensitivity(Shown):
+class ExclusionSensitivity(Printable):
     """The value set `as_fitted`, and that of `everyone`, with the `excluded` respondents put back."""
 
     as_fitted: ValueSet
@@ -60,7 +60,7 @@ class ExclusionSensitivity(Shown):
 
 
 def exclusion_sensitivity(
-    fit: Fitted, *, mean: str = "population", weights: Any = None
+    fit: BaseFit, *, mean: str = "population", weights: Any = None
 ) -> ExclusionSensitivity:
     """Refit with every excluded respondent put back, and show how far the value set moves.
 

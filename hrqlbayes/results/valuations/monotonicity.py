@@ -8,7 +8,7 @@ import pandas as pd
 
 from hrqlbayes._types import Floats
 from hrqlbayes.data.instruments import Instrument
-from hrqlbayes.display import Shown
+from hrqlbayes.display import Printable
 from hrqlbayes.evaluation import order
 from hrqlbayes.results.uncertainty import Posterior
 from hrqlbayes.results.valuations.state_values import StateValues
@@ -19,7 +19,7 @@ _NORMAL_DRAWS = 10_000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Monotonicity(Shown):
+class Monotonicity(Printable):
     """The pairs of states, one level apart in one dimension, in which the worse state has the higher value.
 
     Attributes

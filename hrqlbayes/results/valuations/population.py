@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats
+from hrqlbayes.arguments import check_choice
 from hrqlbayes.data.cells import find_column, listing, matching_columns, numbers, text
 from hrqlbayes.errors import DataError, ModelError
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.families.base import Curve, Family
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.parameters import Parameters
-from hrqlbayes.models.specification import choose
 from hrqlbayes.native.chebyshev import Series, terms_needed
 
 MAX_CELLS = 2_000_000
@@ -64,7 +64,7 @@ class Population:
 
 
 def integrated_sd(design: Design, parameters: Parameters, mean: str) -> Floats:
-    choose("mean", mean, "population", "median_person")
+    check_choice("mean", mean, "population", "median_person")
     return design.random_sd(parameters) * (mean == "population")
 
 

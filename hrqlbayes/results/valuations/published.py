@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hrqlbayes.arguments import check_choice, is_number
 from hrqlbayes.data.bounds import full_health_on
 from hrqlbayes.data.cells import listing, numbers
 from hrqlbayes.data.instruments import Instrument
@@ -13,7 +14,7 @@ from hrqlbayes.errors import DataError, ModelError
 from hrqlbayes.families.beta import Beta
 from hrqlbayes.families.normal import Normal
 from hrqlbayes.models.parameters import Parameters
-from hrqlbayes.models.specification import Specification, choose, is_number
+from hrqlbayes.models.specification import Specification
 from hrqlbayes.models.state_model import StateModel
 from hrqlbayes.results.uncertainty import Posterior
 from hrqlbayes.results.valuations.population import Population
@@ -21,7 +22,7 @@ from hrqlbayes.results.valuations.state_values import StateValues
 
 
 def published_values(coefficients: Any, instrument: Instrument, link: str, bounds: Any) -> StateValues:
-    choose("link", link, "identity", "logit")
+    check_choice("link", link, "identity", "logit")
     if np.shape(bounds) != (2,) or not all(map(is_number, bounds)) or bounds[0] >= bounds[1]:
         raise ModelError(f"bounds={bounds!r} must be the two ends of the scale, such as (0, 1) or (-1, 1).")
     if not isinstance(coefficients, Mapping | pd.Series):

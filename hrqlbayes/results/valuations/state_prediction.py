@@ -12,12 +12,12 @@ from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.families.base import Family
 from hrqlbayes.models.valuation_design import ValuationDesign
-from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.uncertainty import COLUMNS
 from hrqlbayes.results.valuations import population
 
 
-def valuation_design(fit: Fitted, method: str) -> ValuationDesign:
+def valuation_design(fit: BaseFit, method: str) -> ValuationDesign:
     if not isinstance(fit.design, ValuationDesign):
         raise ModelError(
             f"{method} is for valuation studies, from hb.read_valuations. This is a fit of scores."
@@ -41,7 +41,7 @@ def limits(family: Family) -> tuple[float, float] | None:
     return None if family.link == "identity" else family.bounds
 
 
-def predict_states(fit: Fitted, new: Any = None, *, mean: str = "population") -> pd.DataFrame:
+def predict_states(fit: BaseFit, new: Any = None, *, mean: str = "population") -> pd.DataFrame:
     """`Fit.predict` for a valuation study. Full health gets the model's prediction, not 1."""
     design, p = valuation_design(fit, "A prediction of states"), fit.parameters
     sd = population.integrated_sd(design, p, mean)

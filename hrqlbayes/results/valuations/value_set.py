@@ -10,13 +10,13 @@ import pandas as pd
 
 from hrqlbayes._table import with_notes
 from hrqlbayes._types import Floats, Ints
+from hrqlbayes.arguments import check_choice, check_int
 from hrqlbayes.data.cells import find_column, text
 from hrqlbayes.data.instruments import Instrument, get_instrument
-from hrqlbayes.display import Shown, count
+from hrqlbayes.display import Printable, count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.order import TIE, isotonic
-from hrqlbayes.models.specification import choose, whole
-from hrqlbayes.results.fitted import Fitted
+from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.uncertainty import COLUMNS
 from hrqlbayes.results.valuations.monotonicity import Monotonicity, step_probabilities, step_table
 from hrqlbayes.results.valuations.population import Population, weighted_cells
@@ -32,7 +32,7 @@ _TWO_COLUMNS = (
 )
 
 
-def value_set(fit: Fitted, *, mean: str = "population", weights: Any = None) -> "ValueSet":
+def value_set(fit: BaseFit, *, mean: str = "population", weights: Any = None) -> "ValueSet":
     """The value of every state: 1 for full health, and the predicted mean for the others.
 
     A censored model gives the uncensored mean.
@@ -55,7 +55,7 @@ def value_set(fit: Fitted, *, mean: str = "population", weights: Any = None) -> 
     return ValueSet(values, [f"{fit.title}. Values are {kind}{censored}.", *filter(None, [who])], fit.caveats)
 
 
-class ValueSet(Shown):
+class ValueSet(Printable):
     """The values of all the states of an instrument, from `fit.value_set()`, `from_coefficients` or `load`.
 
     Attributes
@@ -117,7 +117,7 @@ class ValueSet(Shown):
                 "Only a model with a state effect has a separate tariff. For values in logical order, "
                 "fit with monotone=True."
             )
-        choose("column", column, None, "estimate", "tariff")
+        check_choice("column", column, None, "estimate", "tariff")
         return column or self.column
 
     def _all(self, column: str | None = None) -> Floats:
@@ -217,8 +217,8 @@ class ValueSet(Shown):
                 "A value set from coefficients carries no uncertainty, so it has no draws. "
                 "Use one from fit.value_set()."
             )
-        whole("n", n, 1)
-        whole("seed", 0 if seed is None else seed, 0)
+        check_int("n", n, 1)
+        check_int("seed", 0 if seed is None else seed, 0)
         positions: Ints = np.arange(instrument.n_states)
         if states is not None:
             positions = instrument.index(instrument.parse(state_cells(states)))
@@ -256,8 +256,8 @@ class ValueSet(Shown):
         column
             With a state effect: the ordered "tariff" (the default) or the posterior means, "estimate".
         """
-        whole("sample", 1 if sample is None else sample, 1)
-        whole("seed", 0 if seed is None else seed, 0)
+        check_int("sample", 1 if sample is None else sample, 1)
+        check_int("seed", 0 if seed is None else seed, 0)
         table = step_table(self.instrument, self._all(column), sample, seed)
         subject, notes = "the value set", []
         if self._chosen(column) == "tariff":

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hrqlbayes._types import Bools, Floats, Ints
-from hrqlbayes.inference.problem import Problem
+from hrqlbayes.engines.compiled.arrays import ModelArrays
 
 NODE_COUNTS = {1: (5, 7, 11, 15, 21, 31, 45, 65, 101, 151, 225), 2: (5, 7, 9, 12, 16, 21, 31, 45)}
 """The nodes an effect that are tried in turn, by the number of effects."""
@@ -55,10 +55,10 @@ class Centre(NamedTuple):
         return np.log(np.einsum("aadp->adp", self.root)).sum(axis=0)
 
 
-class Block:
+class PeopleBlock:
     """Some people's rows as a rectangle (visits, people), padded by repeating a person's last row."""
 
-    def __init__(self, problem: Problem, people: Ints, first: Ints, counts: Ints) -> None:
+    def __init__(self, problem: ModelArrays, people: Ints, first: Ints, counts: Ints) -> None:
         visits = np.arange(counts.max())[:, None]
         self.family, self.people = problem.family, people
         self.rows = first + np.minimum(visits, counts - 1)
@@ -124,13 +124,13 @@ class Block:
         return log_sum(np.concatenate(terms) + log_weights[:, None, None]) + centre.log_volume()
 
 
-def gaussian_people(problem: Problem) -> Bools:
+def gaussian_people(problem: ModelArrays) -> Bools:
     """Those whose scores are all normal and uncensored, so that any rule is exact."""
     censored = np.bincount(problem.person, np.abs(problem.family.side(problem.y)))
     return (censored == 0) & (problem.family.link == "identity")
 
 
-def blocks(problem: Problem, size: int, people: Ints | None = None) -> Iterator[Block]:
+def blocks(problem: ModelArrays, size: int, people: Ints | None = None) -> Iterator[PeopleBlock]:
     """People with similar numbers of rows, about `size` rows at a time."""
     counts = np.bincount(problem.person)
     first = np.cumsum(counts) - counts
@@ -139,7 +139,7 @@ def blocks(problem: Problem, size: int, people: Ints | None = None) -> Iterator[
     while len(people):
         own = counts[people[: max(size // counts[people[0]], 1)]]
         n = np.count_nonzero(np.cumsum(own[0] - 1.25 * own) < 300)
-        yield Block(problem, people[:n], first[people[:n]], own[:n])
+        yield PeopleBlock(problem, people[:n], first[people[:n]], own[:n])
         people = people[n:]
 
 
@@ -181,7 +181,7 @@ def covariance_root(person_parameters: Floats) -> Floats:
 
 
 def person_log_likelihood(
-    problem: Problem,
+    problem: ModelArrays,
     eta: Floats,
     log_dispersion: Floats,
     cuts: Floats,
@@ -235,7 +235,7 @@ class _Draws(NamedTuple):
     cuts: Floats
     root: Floats
 
-    def given(self, block: Block, some: slice) -> Given:
+    def given(self, block: PeopleBlock, some: slice) -> Given:
         spread = self.log_dispersion[some]
         spread = spread[:, :, None] if spread.shape[1] == 1 else spread.take(block.rows, axis=1)
         return block.given(self.eta[some].take(block.rows, axis=1), spread, self.cuts[some], self.root[some])
@@ -248,7 +248,7 @@ class _Draws(NamedTuple):
         return _Draws(*(array[chosen] for array in self))
 
 
-def _nodes_needed(problem: Problem, draws: _Draws) -> Ints:
+def _nodes_needed(problem: ModelArrays, draws: _Draws) -> Ints:
     """For each person, the first count of nodes that the next two confirm. One serves normal scores."""
     counts, ladder = np.ones(problem.n_people, dtype=np.int64), NODE_COUNTS[problem.effects]
     for block in blocks(problem, 1024, np.flatnonzero(~gaussian_people(problem))):
@@ -279,7 +279,7 @@ class _Term(NamedTuple):
 class MarginalBlock:
     """A block's marginal log-likelihood as a function of x, whose person entries hold L by columns."""
 
-    def __init__(self, problem: Problem, block: Block) -> None:
+    def __init__(self, problem: ModelArrays, block: PeopleBlock) -> None:
         layout, ones = problem.layout, block.mask[..., None]
         self.block, self._layout, self._offset = block, layout, problem.offset
         self._design = problem.design(block.rows.ravel()).reshape(*block.rows.shape, problem.width)

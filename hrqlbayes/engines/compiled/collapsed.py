@@ -9,15 +9,15 @@ from collections.abc import Callable
 import numpy as np
 
 from hrqlbayes._types import Floats
+from hrqlbayes.engines.compiled.arrays import ModelArrays
+from hrqlbayes.engines.compiled.kernels import linear, sums
+from hrqlbayes.engines.compiled.likelihood import KernelChain, Workspace
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.families.normal import Normal
-from hrqlbayes.inference.kernels import linear, sums
-from hrqlbayes.inference.likelihood import Steps, Workspace
-from hrqlbayes.inference.problem import Problem
 from hrqlbayes.native.routines import Call
 
 
-def collapses(problem: Problem) -> bool:
+def collapses(problem: ModelArrays) -> bool:
     plain = isinstance(problem.family, Normal) and not problem.family.side(problem.y).any()
     return plain and problem.dispersion.width == 1 and problem.effects < 2
 
@@ -34,7 +34,7 @@ def _square_root(gram: Floats) -> Floats:
 class CollapsedLikelihood:
     personal = 0
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: ModelArrays) -> None:
         self._problem = problem
         self._counts = counts = np.bincount(problem.person)
         within, means = np.zeros((problem.width + 1,) * 2), []
@@ -59,7 +59,7 @@ class CollapsedLikelihood:
         self._rows_a_person = np.array([0, *sizes], dtype=np.float64)
         self._degrees = np.array([len(problem.y) - len(counts), *people], dtype=np.float64)
 
-    def steps(self, work: Workspace) -> Steps:
+    def steps(self, work: Workspace) -> KernelChain:
         layout, x, d_x = self._problem.layout, work.x, work.d_x
         eta, d_eta = np.zeros((2, len(self._rows)))
         at = layout.coefficients
@@ -68,12 +68,12 @@ class CollapsedLikelihood:
         data = self._ends, self._rows_a_person, self._degrees, self._rows[:, -1].copy()
         sigma = x[layout.dispersion], d_x[layout.dispersion]
         table = sums.Strata(len(self._ends), *data, eta, d_eta, *sigma, *sd, work.total)
-        return Steps([], [there, Call(sums.normal_strata, table), back])
+        return KernelChain([], [there, Call(sums.normal_strata, table), back])
 
     def approximate(self, x: Floats) -> None:
         """Nothing is approximate here."""
 
-    def reparametrise(self, problem: Problem, turn: Callable[[Floats], Floats]) -> None:
+    def reparametrise(self, problem: ModelArrays, turn: Callable[[Floats], Floats]) -> None:
         self._problem, self._rows, self._means = problem, turn(self._rows), turn(self._means)
 
     def effects(self, values: Floats, rng: np.random.Generator, out: Floats) -> None:

@@ -7,10 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hrqlbayes._types import Floats
-from hrqlbayes.errors import ModelError
-from hrqlbayes.families.choice import Pairs, choice_pairs
-from hrqlbayes.inference.problem import Choices, Part, Problem
-from hrqlbayes.inference.quadrature import (
+from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays, PairedChoices
+from hrqlbayes.engines.compiled.quadrature import (
     NODE_COUNTS,
     MarginalBlock,
     blocks,
@@ -18,7 +16,9 @@ from hrqlbayes.inference.quadrature import (
     gaussian_people,
     unpack_root,
 )
-from hrqlbayes.inference.start import starting_values, whitening
+from hrqlbayes.engines.compiled.start import starting_values, whitening
+from hrqlbayes.errors import ModelError
+from hrqlbayes.families.choice import Pairs, choice_pairs
 from hrqlbayes.native.libraries import one_blas_thread
 from hrqlbayes.native.routines import Call
 
@@ -73,7 +73,7 @@ class _Surface:
     The design matrices are whitened, time is standardised, and the person entries are the root L.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: ModelArrays) -> None:
         layout, n = problem.layout, len(problem.y)
         self.problem, self.iterations = problem, 0
         spread = float(problem.family.linearised(problem.y).std()) if problem.family.link == "identity" else 1
@@ -92,12 +92,14 @@ class _Surface:
             self._to_effects[:, 1] = -middle / width, 1 / width
             time = (time - middle) / width
         if choices is not None:
-            choices = Choices(Part(choices.pairs.matrix @ turn, choices.pairs.index), choices.chose_a)
+            choices = PairedChoices(
+                IndexedMatrix(choices.pairs.matrix @ turn, choices.pairs.index), choices.chose_a
+            )
         self._choices = choices
         whitened = replace(
             problem,
-            parts=(Part(problem.design() @ turn, np.arange(n)),),
-            dispersion=Part(problem.dispersion.matrix @ turn_dispersion, problem.dispersion.index),
+            parts=(IndexedMatrix(problem.design() @ turn, np.arange(n)),),
+            dispersion=IndexedMatrix(problem.dispersion.matrix @ turn_dispersion, problem.dispersion.index),
             time=time,
         )
         plain = gaussian_people(problem)
@@ -254,7 +256,9 @@ def _person_parameters(root: Floats, to_effects: Floats) -> tuple[Floats, Floats
     return np.append(sds, correlation), by_root, ()
 
 
-def _choice_derivatives(problem: Problem, choices: Choices, x: Floats) -> tuple[float, Floats, Floats]:
+def _choice_derivatives(
+    problem: ModelArrays, choices: PairedChoices, x: Floats
+) -> tuple[float, Floats, Floats]:
     """The choices' log-likelihood, with its gradient and Hessian."""
     coefficients, theta, h = problem.layout.coefficients, problem.layout.log_theta.start, 1e-5
     moves = np.zeros((len(choices.pairs.matrix), len(x)))
@@ -272,7 +276,7 @@ def _choice_derivatives(problem: Problem, choices: Choices, x: Floats) -> tuple[
     return float(density[1].sum()), gradient, hessian
 
 
-def maximize(problem: Problem, nodes: int | None = None, start: Floats | None = None) -> Maximum:
+def maximize(problem: ModelArrays, nodes: int | None = None, start: Floats | None = None) -> Maximum:
     """Maximise the likelihood, with the person effects integrated out.
 
     Parameters

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hrqlbayes._types import Bools, Floats, Ints
+from hrqlbayes.engines.gee.correlation import CORRELATIONS, Runs
 from hrqlbayes.errors import DataError, ModelError, NotEstimableError
-from hrqlbayes.inference.gee_correlation import CORRELATIONS, Runs
 
 #: By correction, the power of (I − leverage) that residuals are divided by.
 CORRECTIONS = {None: 0.0, "kauermann-carroll": 0.5, "mancl-derouen": 1.0}

@@ -6,13 +6,19 @@ from typing import Any
 import numpy as np
 
 from hrqlbayes._types import Floats, Ints
-from hrqlbayes.inference.collapsed import CollapsedLikelihood, collapses
-from hrqlbayes.inference.kernels import transport
-from hrqlbayes.inference.laplace import approximate
-from hrqlbayes.inference.likelihood import Likelihood, RowLikelihood, Steps, Workspace, choice_calls
-from hrqlbayes.inference.prior import Prior
-from hrqlbayes.inference.problem import Choices, Part, Problem, consecutive
-from hrqlbayes.inference.start import starting_values
+from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays, PairedChoices, consecutive
+from hrqlbayes.engines.compiled.collapsed import CollapsedLikelihood, collapses
+from hrqlbayes.engines.compiled.kernels import transport
+from hrqlbayes.engines.compiled.laplace import approximate
+from hrqlbayes.engines.compiled.likelihood import (
+    KernelChain,
+    Likelihood,
+    RowLikelihood,
+    Workspace,
+    choice_calls,
+)
+from hrqlbayes.engines.compiled.prior import Prior
+from hrqlbayes.engines.compiled.start import starting_values
 from hrqlbayes.native.routines import Call
 
 
@@ -23,14 +29,16 @@ def _turn(matrix: Floats, bases: list[Floats], start: int = 0) -> Floats:
     return np.concatenate([matrix[..., :start], *turned, matrix[..., spans[-1].stop :]], axis=-1)
 
 
-def _in_bases(problem: Problem, prior: Prior, bases: list[Floats]) -> tuple[Problem, Prior]:
+def _in_bases(problem: ModelArrays, prior: Prior, bases: list[Floats]) -> tuple[ModelArrays, Prior]:
     """The same model with each group's coefficients along orthonormal directions, which keeps their prior."""
     start, sizes = problem.layout.coefficients.start, tuple(basis.shape[1] for basis in bases)
     first, *others = problem.parts
     choices = problem.choices
     if choices is not None:
-        choices = Choices(Part(_turn(choices.pairs.matrix, bases), choices.pairs.index), choices.chose_a)
-    parts = (Part(_turn(first.matrix, bases), first.index), *others)
+        choices = PairedChoices(
+            IndexedMatrix(_turn(choices.pairs.matrix, bases), choices.pairs.index), choices.chose_a
+        )
+    parts = (IndexedMatrix(_turn(first.matrix, bases), first.index), *others)
     lost = np.arange(start + sum(sizes), start + sum(problem.groups))
     lower, upper = np.delete(prior.lower, lost), np.delete(prior.upper, lost)
     return (
@@ -39,7 +47,7 @@ def _in_bases(problem: Problem, prior: Prior, bases: list[Floats]) -> tuple[Prob
     )
 
 
-def _informed_directions(problem: Problem, prior: Prior) -> list[Floats]:
+def _informed_directions(problem: ModelArrays, prior: Prior) -> list[Floats]:
     """For each group, the directions that the data or a further prior bear on."""
     rows = prior.rows[:, problem.layout.coefficients]
     bases: list[Floats] = []
@@ -49,7 +57,7 @@ def _informed_directions(problem: Problem, prior: Prior) -> list[Floats]:
     return bases
 
 
-def _turns(problem: Problem, prior: Prior) -> tuple[Ints, list[slice]]:
+def _turns(problem: ModelArrays, prior: Prior) -> tuple[Ints, list[slice]]:
     """The order in which the parameters are drawn, and the turns of each group.
 
     Fixed coefficients come last, where they follow the groups exactly. Bounded ones cannot follow past a
@@ -91,7 +99,7 @@ def _blur(factor: Floats, information: Floats, first: int, spans: list[slice], s
 class Target:
     """What the chains of one fit share: the likelihood, the prior and the change of variables."""
 
-    def __init__(self, problem: Problem, prior: Prior) -> None:
+    def __init__(self, problem: ModelArrays, prior: Prior) -> None:
         self.problem = problem
         self._bases = _informed_directions(problem, prior)
         if problem.groups:
@@ -142,7 +150,7 @@ class Target:
             link.width,
         )
 
-    def chain(self) -> tuple[Workspace, Steps]:
+    def chain(self) -> tuple[Workspace, KernelChain]:
         """Fresh work arrays, with the calls that fill them from their `z`."""
         problem, size = self._turned, self._turned.size
         work = Workspace(size, self.likelihood.personal)
@@ -153,7 +161,7 @@ class Target:
             *choice_calls(problem, work),
             *self._prior.calls(work.x, work.d_x, work.total, problem.layout.log_theta),
         ]
-        return work, Steps(
+        return work, KernelChain(
             [Call(transport.forward, table), *steps.effects],
             [*steps.density, *others, Call(transport.backward, table)],
         )

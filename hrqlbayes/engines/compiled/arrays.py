@@ -14,7 +14,7 @@ _CHUNK = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class IndexedMatrix:
     """Columns of a design matrix, held once per distinct row: row r is `matrix[index[r]]`."""
 
     matrix: Floats
@@ -36,9 +36,9 @@ class Part:
     def rows(self, rows: Bools | Ints | slice = slice(None)) -> Floats:
         return self.matrix[self.index[rows]]
 
-    def subset(self, rows: Bools | Ints) -> "Part":
+    def subset(self, rows: Bools | Ints) -> "IndexedMatrix":
         used, index = np.unique(self.index[rows], return_inverse=True)
-        return Part(self.matrix[used], index)
+        return IndexedMatrix(self.matrix[used], index)
 
     def counts(self) -> Ints:
         return np.bincount(self.index, minlength=len(self.matrix))
@@ -50,10 +50,10 @@ class Part:
         return (self.matrix.T * self.counts()) @ self.matrix
 
 
-class Choices(NamedTuple):
+class PairedChoices(NamedTuple):
     """Paired choices. `pairs` holds the design of A minus that of B, over all coefficients."""
 
-    pairs: Part
+    pairs: IndexedMatrix
     chose_a: Bools
 
     def tallies(self) -> tuple[Floats, Floats]:
@@ -78,7 +78,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class ModelArrays:
     """Scores `y` with predictor `offset` + [parts] @ coefficients + the person's effect.
 
     Rows are sorted by `person`, which counts from 0 without gaps. `effects` is 0 without person effects, 1
@@ -89,13 +89,13 @@ class Problem:
     family: Family
     y: Floats
     person: Ints
-    parts: tuple[Part, ...]
-    dispersion: Part
+    parts: tuple[IndexedMatrix, ...]
+    dispersion: IndexedMatrix
     effects: int = 0
     time: Floats | None = None
     offset: float = 0.0
     groups: tuple[int, ...] = ()
-    choices: Choices | None = None
+    choices: PairedChoices | None = None
 
     @property
     def n_people(self) -> int:
@@ -157,11 +157,11 @@ class Problem:
             gram = sum((block.T @ block for _, block in self.design_blocks()), np.zeros((self.width,) * 2))
         return gram if self.choices is None else gram + self.choices.pairs.gram()
 
-    def subset(self, rows: Bools, choices: Bools | None = None) -> "Problem":
+    def subset(self, rows: Bools, choices: Bools | None = None) -> "ModelArrays":
         """The same model on some rows and choices. People are numbered anew, in the same order."""
         kept = self.choices
         if kept is not None and choices is not None:
-            kept = Choices(kept.pairs.subset(choices), kept.chose_a[choices])
+            kept = PairedChoices(kept.pairs.subset(choices), kept.chose_a[choices])
         return replace(
             self,
             y=self.y[rows],

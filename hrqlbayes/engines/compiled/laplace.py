@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hrqlbayes._types import Floats
-from hrqlbayes.inference.likelihood import Likelihood, Workspace, choice_calls
-from hrqlbayes.inference.prior import Prior
-from hrqlbayes.inference.problem import Problem, consecutive
-from hrqlbayes.inference.start import whitening
-from hrqlbayes.inference.truncation import Sites
+from hrqlbayes.engines.compiled.arrays import ModelArrays, consecutive
+from hrqlbayes.engines.compiled.likelihood import Likelihood, Workspace, choice_calls
+from hrqlbayes.engines.compiled.prior import Prior
+from hrqlbayes.engines.compiled.start import whitening
+from hrqlbayes.engines.compiled.truncation import Sites
 from hrqlbayes.native.routines import chain
 
 _MOST_STEPS = 40
@@ -39,7 +39,7 @@ def _positive(matrix: Floats, units: Floats, floor: float) -> Floats:
 
 
 class _Search:
-    def __init__(self, problem: Problem, prior: Prior, likelihood: Likelihood) -> None:
+    def __init__(self, problem: ModelArrays, prior: Prior, likelihood: Likelihood) -> None:
         self.problem, self.prior, self.likelihood = problem, prior, likelihood
         self.work = Workspace(problem.size, likelihood.personal)
         steps = likelihood.steps(self.work)
@@ -193,7 +193,7 @@ class _Search:
         return best
 
 
-def approximate(problem: Problem, prior: Prior, likelihood: Likelihood, start: Floats) -> Approximation:
+def approximate(problem: ModelArrays, prior: Prior, likelihood: Likelihood, start: Floats) -> Approximation:
     """Search from `start`, and leave `likelihood` adapted to the result."""
     with np.errstate(all="ignore"):
         return _Search(problem, prior, likelihood).run(start)

@@ -12,8 +12,8 @@ import numpy as np
 from numba import types
 
 from hrqlbayes._types import Floats
-from hrqlbayes.inference.kernels import transport
-from hrqlbayes.inference.likelihood import Steps, Workspace
+from hrqlbayes.engines.compiled.kernels import transport
+from hrqlbayes.engines.compiled.likelihood import KernelChain, Workspace
 from hrqlbayes.native.cache import address_of
 from hrqlbayes.native.routines import Packed, chain, pointer_to, program
 
@@ -62,7 +62,12 @@ def _options(settings: Settings) -> dict[str, Any]:
 
 
 def _start_direct(
-    work: Workspace, steps: Steps, start: Callable[[int], Floats], settings: Settings, seed: int, report: Any
+    work: Workspace,
+    steps: KernelChain,
+    start: Callable[[int], Floats],
+    settings: Settings,
+    seed: int,
+    report: Any,
 ) -> Any:
     lib = _extension()
     programs = program([*steps.effects, *steps.density]), program(steps.effects)
@@ -97,7 +102,12 @@ def _start_direct(
 
 
 def _start_public(
-    work: Workspace, steps: Steps, start: Callable[[int], Floats], settings: Settings, seed: int, report: Any
+    work: Workspace,
+    steps: KernelChain,
+    start: Callable[[int], Floats],
+    settings: Settings,
+    seed: int,
+    report: Any,
 ) -> Any:
     """The same chain through nutpie's Python interface, which is slower."""
     import nutpie
@@ -148,7 +158,7 @@ class _Handle:
 
 def run_chain(
     work: Workspace,
-    steps: Steps,
+    steps: KernelChain,
     settings: Settings,
     seed: int,
     stop: threading.Event,

@@ -1,4 +1,4 @@
-"""The likelihood of a `Problem` as a chain of compiled calls over one set of work arrays."""
+"""The likelihood of a `ModelArrays` as a chain of compiled calls over one set of work arrays."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from hrqlbayes._types import Floats
+from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays, consecutive
+from hrqlbayes.engines.compiled.kernels import linear, people, sums
 from hrqlbayes.families.choice import Pairs, choice_pairs
-from hrqlbayes.inference.kernels import linear, people, sums
-from hrqlbayes.inference.problem import Part, Problem, consecutive
 from hrqlbayes.native.routines import Call
 
 
@@ -21,7 +21,7 @@ class Workspace:
         self.x, self.d_x, self.total = self.values[:shared], np.zeros(shared), np.zeros(1)
 
 
-class Steps(NamedTuple):
+class KernelChain(NamedTuple):
     effects: list[Call]
     """These give the person effects."""
     density: list[Call]
@@ -34,19 +34,19 @@ class Likelihood(Protocol):
     personal: int
     """How many coordinates the sampler needs for the person effects."""
 
-    def steps(self, work: Workspace) -> Steps: ...
+    def steps(self, work: Workspace) -> KernelChain: ...
 
     def approximate(self, x: Floats) -> None:
         """Adapt the treatment of the person effects to these shared parameters."""
 
-    def reparametrise(self, problem: Problem, turn: Callable[[Floats], Floats]) -> None:
+    def reparametrise(self, problem: ModelArrays, turn: Callable[[Floats], Floats]) -> None:
         """Go over to `problem`, whose design matrix is `turn` of the present one."""
 
     def effects(self, values: Floats, rng: np.random.Generator, out: Floats) -> None:
         """Fill `out` (draws, effects, people), given draws of `Workspace.values`."""
 
 
-def choice_calls(problem: Problem, work: Workspace) -> list[Call]:
+def choice_calls(problem: ModelArrays, work: Workspace) -> list[Call]:
     if problem.choices is None:
         return []
     pairs, at, theta = problem.choices.pairs.matrix, problem.layout.coefficients, problem.layout.log_theta
@@ -60,7 +60,7 @@ def choice_calls(problem: Problem, work: Workspace) -> list[Call]:
 class RowLikelihood:
     """Any family, row by row, with the person effects mapped as `kernels.people` describes."""
 
-    def __init__(self, problem: Problem, effects: Floats) -> None:
+    def __init__(self, problem: ModelArrays, effects: Floats) -> None:
         self._problem = problem
         self.personal = problem.effects * problem.n_people
         counts = np.bincount(problem.person)
@@ -84,7 +84,7 @@ class RowLikelihood:
         )
         self._mean, self._variance = effects[:, self._order], np.zeros(len(rows))
 
-    def steps(self, work: Workspace) -> Steps:
+    def steps(self, work: Workspace) -> KernelChain:
         problem, layout, n = self._problem, self._problem.layout, len(self._y)
         x, d_x = work.x, work.d_x
         varying = problem.dispersion.width > 1
@@ -94,10 +94,10 @@ class RowLikelihood:
         rows = kernel.table
 
         def product(
-            part: Part, at: slice, out: Floats, d_out: Floats, offset: float | None
+            part: IndexedMatrix, at: slice, out: Floats, d_out: Floats, offset: float | None
         ) -> tuple[Call, Call]:
             return linear.product(
-                Part(part.matrix, part.index[self._rows]), x[at], d_x[at], out, d_out, offset
+                IndexedMatrix(part.matrix, part.index[self._rows]), x[at], d_x[at], out, d_out, offset
             )
 
         spans = consecutive([part.width for part in problem.parts], layout.coefficients.start)
@@ -115,7 +115,7 @@ class RowLikelihood:
         there, back = (list(calls) for calls in zip(*products, strict=True))
         density = [kernel, *(Call(sums.add_up, sums.Sum(n, *pair)) for pair in totals)]
         if not problem.effects:
-            return Steps([], there + density + back)
+            return KernelChain([], there + density + back)
 
         table = self._table(work, eta, rows.d_eta)
         slopes = problem.effects == 2
@@ -123,7 +123,7 @@ class RowLikelihood:
         place_back = Call(people.slopes_back if slopes else people.intercepts_back, table)
         undo = [Call(people.add_effects_back, table), place_back, Call(people.condition_back, table)]
         density = [Call(people.add_effects, table), *density, *undo, *back]
-        return Steps([*there, Call(people.condition, table), place], density)
+        return KernelChain([*there, Call(people.condition, table), place], density)
 
     def _table(self, work: Workspace, eta: Floats, d_eta: Floats) -> people.People:
         problem, own = self._problem, slice(work.shared, None)
@@ -202,7 +202,7 @@ class RowLikelihood:
         by_row = covariance[:, :, self._person]
         self._variance = np.einsum("ar,abr,br->r", self._loadings, by_row, self._loadings)
 
-    def reparametrise(self, problem: Problem, turn: Callable[[Floats], Floats]) -> None:
+    def reparametrise(self, problem: ModelArrays, turn: Callable[[Floats], Floats]) -> None:
         self._problem = problem
 
     def effects(self, values: Floats, rng: np.random.Generator, out: Floats) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from hrqlbayes.arguments import check_choice, is_number
 from hrqlbayes.data.cells import matching_columns
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.design import Design
-from hrqlbayes.models.specification import choose, is_number
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.reporting.keys import unknown
 from hrqlbayes.results.scores.utility_curve import area_weights
@@ -46,7 +46,7 @@ def gives_qalys(study: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Choices:
+class ReportOptions:
     """The arguments of `report`, which describes them."""
 
     title: str | None = None
@@ -87,7 +87,7 @@ class Choices:
         for name, value in numbers.items():
             if value is not None and not is_number(value):
                 raise ModelError(f"{name}={value!r} must be a number.")
-        choose("adjust_baseline", self.adjust_baseline, None, True, False)
+        check_choice("adjust_baseline", self.adjust_baseline, None, True, False)
         group = variable(design, self.group_of(design))
         if self.group is not None and (not group or design.frame[group].nunique() > MAX_GROUPS):
             raise ModelError(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hrqlbayes._types import Floats
-from hrqlbayes.inference.problem import Part
+from hrqlbayes.engines.compiled.arrays import IndexedMatrix
 from hrqlbayes.native.arithmetic import add_scaled, dot
 from hrqlbayes.native.routines import Call, Doubles, Longs
 
@@ -47,7 +47,7 @@ def scatter(table: Any) -> None:
 
 
 def product(
-    part: Part,
+    part: IndexedMatrix,
     coefficients: Floats,
     d_coefficients: Floats,
     out: Floats,
@@ -63,6 +63,6 @@ def product(
     return Call(gather, table), Call(scatter, table)
 
 
-def in_order(matrix: Floats) -> Part:
+def in_order(matrix: Floats) -> IndexedMatrix:
     """A part whose rows are those of `matrix`."""
-    return Part(matrix, np.arange(len(matrix)))
+    return IndexedMatrix(matrix, np.arange(len(matrix)))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hrqlbayes._types import Floats, Ints
-from hrqlbayes.inference.kernels import densities, linear
-from hrqlbayes.inference.truncation import Link
+from hrqlbayes.engines.compiled.kernels import densities, linear
+from hrqlbayes.engines.compiled.truncation import Link
 from hrqlbayes.native.routines import Call
 
 

@@ -6,8 +6,8 @@ import pytest
 import statsmodels.api as sm
 from scipy import linalg, special, stats
 
+from hrqlbayes.engines.gee.equations import dropout_evidence, solve_gee
 from hrqlbayes.errors import DataError, ModelError, NotEstimableError
-from hrqlbayes.inference.gee import dropout_evidence, solve_gee
 from hrqlbayes.models.formula import Encoding
 
 CORRELATIONS = ["independence", "exchangeable", "ar1", "unstructured"]

@@ -12,7 +12,7 @@ import pandas as pd
 from hrqlbayes._table import with_notes
 from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.data.study import Study
-from hrqlbayes.display import Shown
+from hrqlbayes.display import Printable
 from hrqlbayes.errors import ConvergenceWarning, warn
 from hrqlbayes.models import description
 from hrqlbayes.models.design import Design
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 type Refitter = Callable[[Bools, Bools | None, int], tuple[Uncertainty, bool]]
 
 
-class Fitted(Shown, ABC):
+class BaseFit(Printable, ABC):
     method: ClassVar[str]
     """"MCMC", "ML" or "GEE"."""
 

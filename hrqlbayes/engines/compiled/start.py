@@ -3,7 +3,7 @@
 import numpy as np
 
 from hrqlbayes._types import Floats
-from hrqlbayes.inference.problem import Problem
+from hrqlbayes.engines.compiled.arrays import ModelArrays
 
 
 def whitening(gram: Floats) -> Floats:
@@ -13,7 +13,7 @@ def whitening(gram: Floats) -> Floats:
     return np.linalg.inv(np.linalg.cholesky(gram + ridge)).T
 
 
-def starting_values(problem: Problem) -> tuple[Floats, Floats]:
+def starting_values(problem: ModelArrays) -> tuple[Floats, Floats]:
     """Rough shared parameters, and rough person effects of shape (effects, people)."""
     family, layout, n = problem.family, problem.layout, len(problem.y)
     response = family.linearised(problem.y)

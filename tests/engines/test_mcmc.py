@@ -9,7 +9,7 @@ import tqdm
 from scipy import stats
 
 import hrqlbayes as hb
-from hrqlbayes.inference import mcmc, nuts
+from hrqlbayes.engines import mcmc, nuts
 from tests.structures import STRUCTURES, beta, linear, valuations
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
+from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays, PairedChoices
+from hrqlbayes.engines.compiled.maximize import maximize
+from hrqlbayes.engines.compiled.quadrature import MarginalBlock, blocks, person_log_likelihood
 from hrqlbayes.errors import ModelError
 from hrqlbayes.families.beta import Beta, OrderedBeta
 from hrqlbayes.families.normal import Normal
-from hrqlbayes.inference.maximize import maximize
-from hrqlbayes.inference.problem import Choices, Part, Problem
-from hrqlbayes.inference.quadrature import MarginalBlock, blocks, person_log_likelihood
 
 NORMAL, CENSORED = Normal((0.0, 1.0)), Normal((0.0, 1.0), 0.0)
 BETA, ORDERED = Beta((0.0, 1.0)), OrderedBeta((0.0, 1.0))
@@ -34,8 +34,10 @@ def simulate(
     dispersion = dispersion or (0.6 if family.link == "identity" else 12.0)
     cuts = np.array([[-2.5, 2.0]])[:, : len(family.cut_names)]
     y = family.draw(rng, eta[:, None], np.log([[dispersion]]), cuts)[:, 0]
-    spread = Part.of(design[:, : 1 + varying])
-    return Problem(family, y, person, (Part.of(design),), spread, effects, time if effects == 2 else None)
+    spread = IndexedMatrix.of(design[:, : 1 + varying])
+    return ModelArrays(
+        family, y, person, (IndexedMatrix.of(design),), spread, effects, time if effects == 2 else None
+    )
 
 
 def by_person(problem, x, nodes=None):
@@ -98,8 +100,8 @@ def test_person_log_likelihood_matches_direct_integration(family, effects):
 
 @pytest.mark.parametrize("sd", [0.0, 0.3, 1.0, 3.0])
 def test_a_person_whose_scores_are_all_censored(sd):
-    ones = Part.of(np.ones((10, 1)))
-    problem = Problem(CENSORED, np.zeros(10), np.zeros(10, dtype=np.int64), (ones,), ones, 1)
+    ones = IndexedMatrix.of(np.ones((10, 1)))
+    problem = ModelArrays(CENSORED, np.zeros(10), np.zeros(10, dtype=np.int64), (ones,), ones, 1)
     expected, _ = integrate.quad(
         lambda u: stats.norm.cdf(0, 0.2 + sd * u, 0.4) ** 10 * stats.norm.pdf(u), -9, 9
     )
@@ -167,7 +169,7 @@ def test_choices_share_the_coefficients(effects):
     rng = np.random.default_rng(2)
     pairs = (rng.normal(size=(30, 3)) * [0, 1, 2])[rng.integers(30, size=500)]
     chose_a = rng.random(500) < special.expit(4 * pairs @ [0.5, 0.3, -0.1])
-    problem = replace(simulate(CENSORED, effects), choices=Choices(Part.of(pairs), chose_a))
+    problem = replace(simulate(CENSORED, effects), choices=PairedChoices(IndexedMatrix.of(pairs), chose_a))
 
     def joint(x):
         log_odds = np.exp(x[:, problem.layout.log_theta]) * (x[:, problem.layout.coefficients] @ pairs.T)
@@ -184,8 +186,8 @@ def test_a_variance_of_zero_leaves_the_fit_without_effects(family, effects):
     one = simulate(family, 0, people=6, visits=4, keep=1.0, dispersion=1.5)
     y = np.tile(np.append(one.y, [0.0, 1.0] * (family is ORDERED)), 20)
     time = np.tile(np.arange(len(y) / 20), 20)
-    design, ones = Part.of(np.column_stack([time**0, time])), Part.of(np.ones((len(y), 1)))
-    plain = Problem(family, y, np.arange(20).repeat(len(y) // 20), (design,), ones)
+    design, ones = IndexedMatrix.of(np.column_stack([time**0, time])), IndexedMatrix.of(np.ones((len(y), 1)))
+    plain = ModelArrays(family, y, np.arange(20).repeat(len(y) // 20), (design,), ones)
     problem = replace(plain, effects=effects, time=time if effects == 2 else None)
     fit, expected = maximize(problem), maximize(plain)
     rest = np.delete(np.arange(problem.size), problem.layout.person)
@@ -215,7 +217,9 @@ def test_units_do_not_matter(family):
     identity = family.link == "identity"
     design = problem.design() * [1, 5_000, 91] + [0, 40_000, 0]
     wide = replace(family, bounds=(0.0, 100.0))
-    other = replace(problem, family=wide, y=100 * problem.y, parts=(Part.of(design),), time=91 * problem.time)
+    other = replace(
+        problem, family=wide, y=100 * problem.y, parts=(IndexedMatrix.of(design),), time=91 * problem.time
+    )
     fit, scaled = maximize(problem), maximize(other)
     factor, at = 100 if identity else 1, problem.layout.person
     assert scaled.converged
@@ -246,7 +250,7 @@ def test_hard_data(family, options):
 def test_separation_does_not_converge(family, effects):
     problem = simulate(family, effects)
     apart = problem.person < 10
-    parts = (*problem.parts, Part.of(1.0 * apart[:, None]))
+    parts = (*problem.parts, IndexedMatrix.of(1.0 * apart[:, None]))
     assert not maximize(replace(problem, y=np.where(apart, 0.0, problem.y), parts=parts)).converged
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hrqlbayes.inference.target import Target
+from hrqlbayes.engines.compiled.target import Target
 from hrqlbayes.models.priors import prior_blocks, sampler_prior
 from hrqlbayes.native.routines import chain
 from tests.structures import STRUCTURES

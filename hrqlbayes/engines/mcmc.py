@@ -11,12 +11,12 @@ import numpy as np
 
 from hrqlbayes._types import Floats
 from hrqlbayes.display import progress_bar
+from hrqlbayes.engines.compiled.arrays import ModelArrays
+from hrqlbayes.engines.compiled.prior import Prior
+from hrqlbayes.engines.compiled.target import Target
+from hrqlbayes.engines.nuts import STATISTICS, Settings, run_chain
 from hrqlbayes.errors import HrqlError
 from hrqlbayes.evaluation.convergence import convergence, split_r_hat
-from hrqlbayes.inference.nuts import STATISTICS, Settings, run_chain
-from hrqlbayes.inference.prior import Prior
-from hrqlbayes.inference.problem import Problem
-from hrqlbayes.inference.target import Target
 from hrqlbayes.native.libraries import one_blas_thread, usable_cores
 
 DRAWS = 1000
@@ -124,7 +124,7 @@ def check(monitored: Floats, effects: Floats | None, divergences: int) -> Checks
 
 
 def sample(
-    problem: Problem,
+    problem: ModelArrays,
     prior: Prior,
     monitor: Callable[[Floats], Floats],
     *,

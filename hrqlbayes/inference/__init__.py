@@ -1,1 +1,0 @@
-"""Estimation on arrays: MCMC, quadrature and GEE."""
