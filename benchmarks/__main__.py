@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.cases import CASES
+from benchmarks.cases import all_cases
 from benchmarks.runner import CORES, Failed, Runner, Skipped
 from benchmarks.table import HEADER, Row
+
+CASES = all_cases()
 
 
 def _arguments() -> argparse.Namespace:

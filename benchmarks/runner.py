@@ -3,11 +3,13 @@
 This process imports nothing heavy: a child's peak memory starts from its parent's.
 """
 
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import time
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -19,6 +21,8 @@ from benchmarks.studies import REFERENCE_DATA, STUDIES
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 HERE = Path(__file__).resolve().parent
+#: The last release, which is the baseline where we have no peer.
+RELEASED = "c46ffd5"
 
 type Run = dict[str, Any]
 
@@ -48,8 +52,8 @@ class Measurement:
 
     @property
     def rate(self) -> float:
-        """Bulk ESS per second."""
-        return float(median(run["bulk"] / run["seconds"] for run in self.runs))
+        """The smaller of bulk and tail ESS, per second."""
+        return float(median(min(run["bulk"], run["tail"]) / run["seconds"] for run in self.runs))
 
 
 class Runner:
@@ -79,8 +83,6 @@ class Runner:
         needs = {"with_bambi": "bambi", "with_statsmodels": "statsmodels"}.get(function.partition(".")[0])
         if needs and not find_spec(needs):
             raise Skipped(f"it needs {needs}; install hrqlbayes[bench].")
-        if "path" not in options:
-            options["path"] = self.path(study)
         environment = {}
         if cache:
             flags = (
@@ -91,21 +93,38 @@ class Runner:
                 "NUMBA_CACHE_DIR": str(self.folder / cache / "numba"),
                 "PYTENSOR_FLAGS": flags.lstrip(","),
             }
+        return self._call(function, study, options, environment)
+
+    def released(self, function: str, study: str, **options: Any) -> Measurement:
+        """As `python`, with the package as it was at the commit `RELEASED`."""
+        folder = self.folder / "released"
+        if not folder.exists():
+            command = ["git", "archive", RELEASED, "hrqlbayes"]
+            archive = subprocess.run(command, cwd=HERE.parent, capture_output=True)
+            if archive.returncode:
+                raise Skipped(f"it needs a clone that has the commit {RELEASED}.")
+            with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+                files.extractall(folder, filter="data")
+        environment = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join([str(folder), str(HERE.parent)])}
+        return self._call(function, study, options, environment)
+
+    def _call(self, function: str, study: str, options: Run, environment: dict[str, str]) -> Measurement:
+        if "path" not in options:
+            options = options | {"path": self.path(study)}
         command = [sys.executable, "-m", "benchmarks.worker", function, study, json.dumps(options)]
-        key = json.dumps([command, cache])
+        key = json.dumps([command, environment])
         if key not in self._done:
             self._done[key] = self._measure(command, environment)
         return self._done[key]
 
-    def glmmtmb(self, study: str, formula: str) -> Measurement:
+    def rscript(self, script: str, package: str, *arguments: str) -> Measurement:
+        """Run an R script of this folder, which writes its runs as JSON to the file that is named last."""
         rscript = shutil.which(os.environ.get("RSCRIPT", "Rscript"))
         if not rscript:
             raise Skipped("it needs Rscript, on the PATH or named by RSCRIPT.")
-        if subprocess.run([rscript, "-e", "find.package('glmmTMB')"], capture_output=True).returncode:
-            raise Skipped("it needs the R package glmmTMB.")
-        return self._measure(
-            [rscript, str(HERE / "glmmtmb.R"), self.path(study), formula, str(len(self.seeds))], {}
-        )
+        if subprocess.run([rscript, "-e", f"find.package('{package}')"], capture_output=True).returncode:
+            raise Skipped(f"it needs the R package {package}.")
+        return self._measure([rscript, str(HERE / script), *arguments], {})
 
     def _measure(self, command: list[str], environment: dict[str, str]) -> Measurement:
         """Run a command, whose last argument is then the file for its results."""

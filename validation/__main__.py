@@ -2,12 +2,14 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import pandas as pd
 
 from validation import calibration, coverage
 from validation.cases import CASES
+from validation.checks import all_checks
 from validation.coverage import SCENARIOS
 
 #: The chance that a correct package fails any case of the calibration.
@@ -29,7 +31,8 @@ def _coverage(names: list[str], data_sets: int, jobs: int) -> pd.DataFrame:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    known = [*CASES, *SCENARIOS]
+    checks = all_checks()
+    known = [*CASES, *SCENARIOS, *checks]
     parser = argparse.ArgumentParser(prog="python -m validation", description=__doc__)
     parser.add_argument(
         "--cases", nargs="+", choices=known, default=known, metavar="CASE", help=", ".join(known)
@@ -39,11 +42,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options, failed = parser.parse_args(arguments), False
     if options.data_sets < 2 or options.jobs == 0:
         parser.error("--data-sets must be 2 or more, and --jobs cannot be 0")
+    runs: dict[str, Callable[[int, int], pd.DataFrame]] = {}
     for title, own, run in (("Calibration", CASES, _calibration), ("Coverage", SCENARIOS, _coverage)):
         if names := [name for name in own if name in options.cases]:
-            table = run(names, options.data_sets, options.jobs)
-            print(title, table.to_string(float_format="{:.3g}".format), "", sep="\n", flush=True)
-            failed |= bool(table["fails"].any())
+            runs[title] = partial(run, names)
+    runs |= {name: check for name, check in checks.items() if name in options.cases}
+    for title, check in runs.items():
+        table = check(options.data_sets, options.jobs)
+        print(title, table.to_string(float_format="{:.3g}".format), "", sep="\n", flush=True)
+        failed |= bool(table["fails"].any())
     return int(failed)
 
 

@@ -152,7 +152,8 @@ def glmmtmb(runner: Runner) -> Iterator[Row]:
         ("trial", "acupuncture", "age + sex + factor(time) * group + (1 | subject)", 4),
         ("trial-slope", "random slope, breast-cancer", "age + time * group + (time | subject)", 1),
     ):
-        theirs, ours = runner.glmmtmb(study, f"score ~ {formula}"), _ours(runner, "maximize", study)
+        arguments = runner.path(study), f"score ~ {formula}", str(len(runner.seeds))
+        theirs, ours = runner.rscript("glmmtmb.R", "glmmTMB", *arguments), _ours(runner, "maximize", study)
         ratio, note = theirs.seconds / ours.seconds, _likelihoods(ours, theirs)
         yield Row(
             f"Beta GLMM by quadrature, {work}", ours, "glmmTMB, Laplace", theirs, ratio, must, note=note
