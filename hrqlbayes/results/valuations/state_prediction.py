@@ -42,7 +42,18 @@ def limits(family: Family) -> tuple[float, float] | None:
 
 
 def predict_states(fit: BaseFit, new: Any = None, *, mean: str = "population") -> pd.DataFrame:
-    """`Fit.predict` for a valuation study. Full health gets the model's prediction, not 1."""
+    """The mean value with its SD and 95% interval, a row for each state or row given, in that order.
+
+    Full health gets the model's prediction, not 1.
+
+    Parameters
+    ----------
+    new
+        One state, several, or a DataFrame. A covariate that is not given is averaged over the respondents.
+        By default the valued states.
+    mean
+        "population" integrates the respondent effects out; "median_person" sets them to zero.
+    """
     design, p = valuation_design(fit, "A prediction of states"), fit.parameters
     sd = population.integrated_sd(design, p, mean)
     levels = design.state_levels if new is None else design.instrument.parse(state_cells(new))
