@@ -1,7 +1,7 @@
 """The model factories. Building a model checks it; it never samples or compiles."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from hrqlbayes.data.study import Study
 from hrqlbayes.errors import ModelError
@@ -9,27 +9,30 @@ from hrqlbayes.model import Model
 from hrqlbayes.models.borrowing import prior_from_fit
 from hrqlbayes.models.build import build_design
 from hrqlbayes.models.formula import as_formula
-from hrqlbayes.models.specification import Specification
+from hrqlbayes.models.specification import Covariance, RandomEffects, Specification, StateEffect
 from hrqlbayes.results.fit import Fit
 from hrqlbayes.results.gee_fit import GEEFit
 
 type Formula = str | Sequence[str] | None
-type Priors = str | Mapping[str, Any] | None
+type Priors = Literal["vague", "gelman"] | Mapping[str, Any] | None
 
 
 def linear_regression(
     data: Study,
     *,
     covariates: Formula = None,
-    random_effects: bool | str = True,
+    random_effects: RandomEffects = True,
+    groups: Sequence[str] = (),
+    covariance: Covariance = None,
     dispersion: Formula = None,
     priors: Priors = None,
     state_terms: Sequence[str] = (),
     merge_levels: Any = None,
+    shared_levels: bool = False,
     monotone: bool = False,
-    state_effect: str | None = None,
+    state_effect: StateEffect = None,
     censored_below: float | None = None,
-    boundary: str | float | None = None,
+    boundary: Literal["compress"] | float | None = None,
     anchored: bool = False,
     hybrid: bool = False,
 ) -> Model:
@@ -48,25 +51,40 @@ def linear_regression(
     hybrid
         Valuations: let the paired choices share the decrements, through P(A) = logistic(θ (v(A) - v(B))).
     """
-    formulas = as_formula(covariates), random_effects, as_formula(dispersion), priors
-    states = state_terms, merge_levels, monotone, state_effect
-    return Model(
-        data, Specification("linear", *formulas, boundary, censored_below, *states, anchored, hybrid)
+    spec = Specification(
+        family="linear",
+        covariates=as_formula(covariates),
+        random_effects=random_effects,
+        groups=groups,
+        covariance=covariance,
+        dispersion=as_formula(dispersion),
+        priors=priors,
+        boundary=boundary,
+        censored_below=censored_below,
+        state_terms=state_terms,
+        merge_levels=merge_levels,
+        shared_levels=shared_levels,
+        monotone=monotone,
+        state_effect=state_effect,
+        anchored=anchored,
+        hybrid=hybrid,
     )
+    return Model(data, spec)
 
 
 def beta_regression(
     data: Study,
     *,
     covariates: Formula = None,
-    random_effects: bool | str = True,
+    random_effects: bool | Literal["slope"] = True,
+    groups: Sequence[str] = (),
     dispersion: Formula = None,
     priors: Priors = None,
     state_terms: Sequence[str] = (),
     merge_levels: Any = None,
     monotone: bool = False,
-    state_effect: str | None = None,
-    boundary: str | float = "ordered",
+    state_effect: StateEffect = None,
+    boundary: Literal["ordered", "compress"] | float = "ordered",
 ) -> Model:
     """A beta regression with a logit link, between the declared bounds.
 
@@ -97,9 +115,20 @@ def beta_regression(
         For scores on a bound: the ordered beta ("ordered"), a share of the range by which to move them
         inward (such as 0.005), or "compress" for (y (N - 1) + 0.5) / N.
     """
-    formulas = as_formula(covariates), random_effects, as_formula(dispersion), priors
-    states = state_terms, merge_levels, monotone, state_effect
-    return Model(data, Specification("beta", *formulas, boundary, None, *states))
+    spec = Specification(
+        family="beta",
+        covariates=as_formula(covariates),
+        random_effects=random_effects,
+        groups=groups,
+        dispersion=as_formula(dispersion),
+        priors=priors,
+        boundary=boundary,
+        state_terms=state_terms,
+        merge_levels=merge_levels,
+        monotone=monotone,
+        state_effect=state_effect,
+    )
+    return Model(data, spec)
 
 
 def beta_gee(
@@ -107,7 +136,7 @@ def beta_gee(
     *,
     covariates: Formula = None,
     correlation: str = "exchangeable",
-    boundary: str | float | None = None,
+    boundary: Literal["compress"] | float | None = None,
     correction: str | None = "auto",
 ) -> GEEFit:
     """Fit the marginal beta model by generalised estimating equations: logit link, variance scale · μ(1 − μ).

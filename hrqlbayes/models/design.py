@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from hrqlbayes._types import Floats, Ints
+from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.data.study import Study
 from hrqlbayes.display import count
 from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays, PairedChoices, consecutive
@@ -40,7 +40,12 @@ class Design:
     offset = 0.0
     time: Floats | None = None
 
-    def __init__(self, study: Study, spec: Specification, formula: str | None) -> None:
+    def __init__(
+        self, study: Study, spec: Specification, formula: str | None, *, left_out: Bools | None = None
+    ) -> None:
+        """`left_out` marks the rows of the study's frame that are not to be fitted."""
+        if spec.groups or spec.shared_levels or spec.random_effects == "scale":
+            raise ModelError("groups, shared_levels and random_effects='scale' are not available yet.")
         self.study, self.spec = study, spec
         self.notes: list[str] = []
         self._formulas = formula, None if spec.dispersion == "severity" else spec.dispersion
@@ -52,6 +57,8 @@ class Design:
             if column.dtype.kind == "f" and np.array_equal(column, table[study.outcome], equal_nan=True):
                 raise ModelError(f"{name!r} is the outcome, so it cannot be a covariate too.")
         scored = table[study.outcome].notna()
+        if left_out is not None:
+            scored &= ~left_out
         #: The positions in the study's frame of the rows that are fitted.
         self.rows: Ints = np.flatnonzero(scored & self.all_rows.notna().all(axis=1))
         #: The rows that are left out for want of a covariate: `row`, `person`, `reason`.
@@ -87,6 +94,8 @@ class Design:
         return pd.DataFrame({"row": rows, "person": people[missing.index].to_numpy(), "reason": reasons})
 
     def _count_effects(self) -> int:
+        if self.spec.covariance is not None:
+            return 0
         most, kind = np.bincount(self.person).max(), self.study.person_kind
         if self.spec.random_effects == "slope" and most < 3:
             raise NotEstimableError(f"A random slope is not estimable: no {kind} has three scores.")

@@ -2,13 +2,25 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import KW_ONLY, asdict, dataclass, fields
 from typing import Any, Literal, Self
 
 from hrqlbayes.arguments import check_choice, is_number
 from hrqlbayes.errors import ModelError
 
-_VALUATION_OPTIONS = ("state_terms", "merge_levels", "monotone", "state_effect", "anchored", "hybrid")
+type RandomEffects = bool | Literal["slope", "scale"]
+type StateEffect = Literal["independent", "smooth"] | None
+type Covariance = Literal["unstructured", "toeplitz", "ar1"] | None
+
+_VALUATION_OPTIONS = (
+    "state_terms",
+    "merge_levels",
+    "shared_levels",
+    "monotone",
+    "state_effect",
+    "anchored",
+    "hybrid",
+)
 
 
 @dataclass(frozen=True)
@@ -17,23 +29,28 @@ class Specification:
 
     family: Literal["linear", "beta", "gee"]
     covariates: str | None = None
-    random_effects: bool | str = True
+    random_effects: RandomEffects = True
+    _: KW_ONLY
+    groups: Sequence[str] = ()
+    covariance: Covariance = None
     dispersion: str | None = None
     priors: str | Mapping[str, Any] | None = None
     boundary: str | float | None = None
     censored_below: float | None = None
     state_terms: Sequence[str] = ()
     merge_levels: Any = None
+    shared_levels: bool = False
     monotone: bool = False
-    state_effect: str | None = None
+    state_effect: StateEffect = None
     anchored: bool = False
     hybrid: bool = False
 
     def __post_init__(self) -> None:
         check_choice("family", self.family, "linear", "beta", "gee")
-        check_choice("random_effects", self.random_effects, True, False, "slope")
+        check_choice("random_effects", self.random_effects, True, False, "slope", "scale")
+        check_choice("covariance", self.covariance, None, "unstructured", "toeplitz", "ar1")
         check_choice("state_effect", self.state_effect, None, "independent", "smooth")
-        for flag in ("monotone", "anchored", "hybrid"):
+        for flag in ("shared_levels", "monotone", "anchored", "hybrid"):
             check_choice(flag, getattr(self, flag), True, False)
         unshifted = "ordered" if self.family == "beta" else None
         shifts = is_number(self.boundary) and 0 < float(self.boundary or 0) < 0.5
@@ -44,11 +61,9 @@ class Specification:
             )
         if self.censored_below is not None and not is_number(self.censored_below):
             raise ModelError(f"censored_below={self.censored_below!r} must be a number, such as -1.")
-        given: Any = () if self.state_terms is None or self.state_terms is False else self.state_terms
-        terms = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
-        if not all(isinstance(term, str) for term in terms):
-            raise ModelError(f"state_terms={given!r} must list names, such as ['N3'].")
-        object.__setattr__(self, "state_terms", terms)
+        object.__setattr__(self, "state_terms", _names("state_terms", self.state_terms, example="N3"))
+        object.__setattr__(self, "groups", _names("groups", self.groups, example="interviewer"))
+        self._check_combinations()
         # A copy through JSON cuts the tie to the caller's objects, and shows now that the fit can be saved.
         for name in ("priors", "merge_levels", "boundary", "censored_below"):
             try:
@@ -60,16 +75,41 @@ class Specification:
                 ) from None
             object.__setattr__(self, name, json.loads(text))
 
+    def _check_combinations(self) -> None:
+        linear_only = {
+            "shared_levels": self.shared_levels,
+            "random_effects='scale'": self.random_effects == "scale",
+            "covariance": self.covariance is not None,
+        }
+        for name, used in linear_only.items():
+            if used and self.family != "linear":
+                raise ModelError(f"{name} is an option of linear_regression only.")
+        if self.covariance is not None:
+            others = {
+                f"random_effects={self.random_effects!r}": isinstance(self.random_effects, str),
+                "dispersion": self.dispersion is not None,
+                "censored_below": self.censored_below is not None,
+            }
+            for name, used in others.items():
+                if used:
+                    raise ModelError(
+                        f"covariance={self.covariance!r} describes all the spread of a person's scores, so "
+                        f"it does not combine with {name}. Leave out one of them."
+                    )
+
     def __hash__(self) -> int:
         return hash(json.dumps(self.to_dict(), sort_keys=True))
 
     @property
     def valuation_options(self) -> list[str]:
         """The options in use that only a valuation study can have."""
-        return [name for name in _VALUATION_OPTIONS if getattr(self, name)]
+        used = [name for name in _VALUATION_OPTIONS if getattr(self, name)]
+        if self.random_effects == "scale":
+            used.append("random_effects='scale'")
+        return used
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"state_terms": list(self.state_terms)}
+        return asdict(self) | {"state_terms": list(self.state_terms), "groups": list(self.groups)}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
@@ -77,3 +117,13 @@ class Specification:
         if unknown := sorted(set(stored) - set(known)):
             raise ModelError(f"There is no model option {unknown[0]!r}. Choose from {', '.join(known)}.")
         return cls(**stored)
+
+
+def _names(argument: str, given: Any, example: str) -> tuple[str, ...]:
+    """One name or several, as a tuple."""
+    if given is None or given is False:
+        return ()
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(name, str) for name in names):
+        raise ModelError(f"{argument}={given!r} must list names, such as [{example!r}].")
+    return names

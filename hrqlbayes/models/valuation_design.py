@@ -25,8 +25,10 @@ class ValuationDesign(Design):
     def __init__(self, study: Valuations, spec: Specification) -> None:
         if spec.random_effects == "slope":
             raise ModelError(
-                "random_effects='slope' needs scores over time. For valuations choose True or False."
+                "random_effects='slope' needs scores over time. For valuations choose True, False or 'scale'."
             )
+        if spec.covariance is not None:
+            raise ModelError("covariance= is about visits, so it needs data from read_scores.")
         if spec.hybrid and (study.choices is None or study.choices.empty):
             raise ModelError("hybrid=True needs paired choices. Give them to read_valuations as choices=.")
         super().__init__(study, spec, spec.covariates)
