@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Sequence
 from html import escape
@@ -18,6 +19,32 @@ if TYPE_CHECKING:
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MAX_ROWS = 60
 
+_SIGNS = str.maketrans({"−": "-", "≤": "<=", "≥": ">=", "≈": "~", "→": "->", "⁻": "^-"})
+_LETTERS = {
+    "α": "alpha",
+    "β": "beta",
+    "θ": "theta",
+    "λ": "lambda",
+    "μ": "mu",
+    "ρ": "rho",
+    "σ": "sigma",
+    "τ": "tau",
+    "φ": "phi",
+    "Δ": "delta",
+}
+_LONE_LETTER = re.compile(rf"\b[{''.join(_LETTERS)}]\b")
+
+
+def printable(text: str) -> str:
+    """The text in characters that standard output can take.
+
+    On Windows, redirected output has a code page such as cp1252, with no minus sign and no Greek. So our
+    notation is always spelled out. Users' own words are kept, or escaped where they cannot be written.
+    """
+    text = _LONE_LETTER.sub(lambda match: _LETTERS[match[0]], text.translate(_SIGNS))
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
 
 def _number(value: float) -> str:
     return f"{value:.1f}" if abs(value) >= 100 else f"{value:.2f}" if abs(value) >= 10 else f"{value:.3f}"
@@ -31,7 +58,7 @@ class Printable:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return (
+        return printable(
             "\n".join(
                 part
                 if isinstance(part, str)

@@ -1,11 +1,12 @@
 """DIC, WAIC and leave-one-out by Pareto-smoothed importance sampling (PSIS).
 
-PSIS follows Vehtari, Simpson, Gelman, Yao and Gabry (2024), with the draws taken as independent.
+PSIS follows Vehtari, Simpson, Gelman, Yao and Gabry (2024), and takes the length of the tail as the R
+package loo does.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from math import isqrt, log10
+from math import ceil, isqrt, log10, sqrt
 from typing import Self
 
 import numpy as np
@@ -58,15 +59,18 @@ class Pointwise:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
 
-def pointwise(log_lik: Floats) -> Pointwise:
+def pointwise(log_lik: Floats, r_eff: float = 1.0) -> Pointwise:
     """Reduce a chunk of log-likelihoods to a few numbers a point.
 
     Parameters
     ----------
     log_lik : array of shape (points, draws)
         Left unchanged. Fastest in C order. The work is done in float64, a few points at a time.
+    r_eff
+        The effective sample size over the number of draws. Correlated draws get a longer tail.
     """
     points, draws = log_lik.shape
+    tail_size = tail_length(draws, r_eff)
     table = np.empty((len(fields(Pointwise)), points))
     # Fresh memory for each block would cost a quarter of the time in page faults.
     work = np.empty((2, 0, draws))
@@ -76,7 +80,7 @@ def pointwise(log_lik: Floats) -> Pointwise:
             if work.shape[1:] != chunk.shape:
                 work = np.empty((2, *chunk.shape))
             work[0] = chunk
-            table[:, block] = _reduce(work[0], work[1])
+            table[:, block] = _reduce(work[0], work[1], tail_size)
     return Pointwise(*table)
 
 
@@ -125,10 +129,14 @@ def pareto_limit(n_draws: int) -> float:
     return min(1 - 1 / log10(n_draws), 0.7) if n_draws > 1 else -np.inf
 
 
-def _reduce(rows: Floats, scratch: Floats) -> tuple[Floats, ...]:
+def tail_length(draws: int, r_eff: float = 1.0) -> int:
+    """How many of the largest weights are smoothed. At least one draw stays outside, as the cutoff."""
+    return min(ceil(min(draws / 5, 3 * sqrt(draws / r_eff))), draws - 1)
+
+
+def _reduce(rows: Floats, scratch: Floats, tail_size: int) -> tuple[Floats, ...]:
     """The fields of `Pointwise`. Overwrites both arrays."""
     draws = rows.shape[1]
-    tail_size = min(draws // 5, isqrt(9 * draws))
     # The lowest likelihoods carry the largest weights.
     rows.partition(tail_size, axis=1)
     tail = np.sort(rows[:, : tail_size + 1], axis=1)[:, ::-1]

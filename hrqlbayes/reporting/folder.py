@@ -2,15 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from hrqlbayes.errors import StorageError
 from hrqlbayes.results.netcdf import as_storage_error, write_bytes
 
-RECORD = "hrqlbayes-run.json"
+RECORD, LOCK = "hrqlbayes-run.json", ".hrqlbayes-run.lock"
 
 
 def _digest(path: Path) -> str:
@@ -22,8 +25,6 @@ class Folder:
     """For each file the record has a `key`, which says what it was made from, and its `sha256`."""
 
     def __init__(self, root: Path) -> None:
-        if root.exists() and not root.is_dir():
-            raise StorageError(f"{root} is a file. Give --out the name of a folder.")
         self.root = root
         self.seed: int | None = None
         self._files: dict[str, dict[str, Any]] = {}
@@ -38,7 +39,6 @@ class Folder:
                         self._files[name] = {"key": entry["key"], "sha256": entry["sha256"]}
 
     def _record(self) -> None:
-        self.root.mkdir(parents=True, exist_ok=True)
         record = {"seed": self.seed, "files": self._files}
         write_bytes(self.root / RECORD, json.dumps(record, indent=1).encode())
 
@@ -88,3 +88,19 @@ class Folder:
             content(path)
         self._files[name]["sha256"] = _digest(path)
         self._record()
+
+
+@contextmanager
+def locked(root: Path) -> Iterator[Folder]:
+    """The folder, made if need be, for one run at a time. The system frees the lock of a run that dies."""
+    if root.exists() and not root.is_dir():
+        raise StorageError(f"{root} is a file. Give --out the name of a folder.")
+    root.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(root / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise StorageError(
+            f"Another run is writing to {root}. Wait for it to end, or choose another folder with --out."
+        ) from None
+    with held:
+        yield Folder(root)

@@ -63,8 +63,7 @@ def _states(design: ValuationDesign) -> Iterator[str]:
     terms = [start, f"a term for each {instrument.name} level beyond the first", *spec.state_terms]
     yield f"The linear predictor had {in_words(terms)}."
     if spec.merge_levels:
-        merged = "; ".join(f"{name} {levels}" for name, levels in spec.merge_levels.items())
-        yield f"Some levels were merged ({merged})."
+        yield f"Some levels were merged, which left the terms {in_words(design.states.coding.names)}."
     if spec.monotone:
         yield "Each level was held to be no better than the one before, and state terms only to subtract."
     if spec.state_effect:

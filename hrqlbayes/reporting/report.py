@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hrqlbayes.caveats import UNCONVERGED, of_kind
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.display import count
 from hrqlbayes.errors import ModelError, StorageError
@@ -51,8 +52,8 @@ def assemble(
     warnings += [
         f"{name}, in cross-validation: {text}"
         for name, result in validated.items()
-        for text in result.caveats
-        if text.startswith("NOT CONVERGED in")
+        for text in of_kind(result.caveats, UNCONVERGED)
+        if text not in fits[name].caveats
     ]
     sources = methods.in_words(dict.fromkeys(fit.data.source for fit in fits.values()))
     subtitle = f"Statistical report on {count(len(fits), 'model')}. Data: {sources}."

@@ -12,7 +12,7 @@ import pandas as pd
 
 from hrqlbayes.reporting.analysis import Analysis, Plan, at
 from hrqlbayes.reporting.document import Document, Figure, ReportTable
-from hrqlbayes.reporting.folder import Folder
+from hrqlbayes.reporting.folder import Folder, locked
 from hrqlbayes.reporting.page import as_html, as_text
 from hrqlbayes.reporting.report import assemble
 from hrqlbayes.reporting.spreadsheets import as_csv_files, as_workbook
@@ -72,7 +72,12 @@ def _write(document: Document, folder: Folder, stems: Mapping[str, str]) -> None
 
 def run(analysis: Analysis, out: Path) -> list[str]:
     """Fit, validate and report, saying each step. Return a sentence for whatever did not converge."""
-    folder, stems = Folder(out), file_stems(analysis.models)
+    with locked(out) as folder:
+        return _run(analysis, folder)
+
+
+def _run(analysis: Analysis, folder: Folder) -> list[str]:
+    out, stems = folder.root, file_stems(analysis.models)
     # A seed that was drawn for this folder is kept, or no run without one could resume.
     seed = folder.seed = next(s for s in (analysis.seed, folder.seed, secrets.randbits(31)) if s is not None)
     fit_files = {name: f"fits/{stem}.nc" for name, stem in stems.items()}

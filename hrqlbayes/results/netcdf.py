@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 type PathLike = str | os.PathLike[str]
 
-FORMAT = 1
+FORMAT = 2
 #: This and a SHA-256 follow the end of the HDF5 data, where other readers do not look.
 _SEAL = b"\nhrqlbayes-sha256:"
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "nutpie", "pymc", "pytensor", "formulaic", "xarray")
@@ -90,6 +90,7 @@ def write_tree(path: PathLike, kind: str, meta: Mapping[str, Any], groups: Mappi
     """Write groups of arrays, and a description fit for JSON, as one NetCDF file. The write is atomic."""
     import xarray as xr
 
+    writable(path)
     description = json.dumps(meta)
     names = [[g, str(name)] for g in groups for name, a in groups[g].items() if a.dtype.kind in "fiub"]
     attrs = {
@@ -110,8 +111,9 @@ def write_tree(path: PathLike, kind: str, meta: Mapping[str, Any], groups: Mappi
         for node in tree.subtree
     }
     # The file is made in memory, because HDF5 cannot recover from a failed write, as on a full disk.
-    content = tree.to_netcdf(engine="h5netcdf", encoding=encoding)
-    write_bytes(path, content, _SEAL, hashlib.sha256(content).hexdigest().encode())
+    # The view is released here: if an error's traceback kept it, collecting its buffer would crash Python.
+    with tree.to_netcdf(engine="h5netcdf", encoding=encoding) as content:
+        write_bytes(path, content, _SEAL, hashlib.sha256(content).hexdigest().encode())
 
 
 @contextmanager
@@ -140,7 +142,7 @@ def _is_sealed(source: Path, remedy: str) -> bool:
     return True
 
 
-def _check_format(source: Path) -> None:
+def _checked_format(source: Path) -> int:
     import h5py
 
     origin = "hb.load opens files from fit.save and value_set.save"
@@ -157,10 +159,14 @@ def _check_format(source: Path) -> None:
             f"{source} has format {found}, from a newer release; hrqlbayes {__version__} reads up to format "
             f"{FORMAT}. Upgrade hrqlbayes."
         )
+    return int(found)
 
 
 def read_tree(path: PathLike) -> tuple[str, dict[str, Any], dict[str, Dataset]]:
-    """The kind, description and groups given to `write_tree`. All is in memory, and the file is closed."""
+    """The kind, description and groups given to `write_tree`. All is in memory, and the file is closed.
+
+    The description gains the key "format": the number of the format that the file was written in.
+    """
     import xarray as xr
 
     source, remedy = as_path(path), "Copy it again from its origin, or fit and save again."
@@ -170,7 +176,7 @@ def read_tree(path: PathLike) -> tuple[str, dict[str, Any], dict[str, Dataset]]:
         raise StorageError(f"Cannot read {path}: permission denied.")
     with as_storage_error(path, f"is truncated or damaged. {remedy}"):
         sealed = _is_sealed(source, remedy)
-        _check_format(source)
+        found = _checked_format(source)
         with xr.open_datatree(source, engine="h5netcdf", decode_times=False, decode_timedelta=False) as tree:
             groups = {node.path[1:]: node.to_dataset().load() for node in tree.descendants}
         description, (digest, names) = (
@@ -179,4 +185,4 @@ def read_tree(path: PathLike) -> tuple[str, dict[str, Any], dict[str, Dataset]]:
         )
         if not sealed and digest != _digest(description, groups, names):
             raise StorageError(f"{path} cannot be loaded: another program has changed its contents. {remedy}")
-        return tree.attrs["hrqlbayes_kind"], json.loads(description), groups
+        return tree.attrs["hrqlbayes_kind"], json.loads(description) | {"format": found}, groups

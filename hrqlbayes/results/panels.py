@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hrqlbayes.caveats import UNCONVERGED, of_kind
 from hrqlbayes.display import PALETTE, new_figure
 
 GREY = "#666666"
@@ -35,7 +36,7 @@ def side_by_side[T](results: Mapping[str, T], *rows: Callable[[Any, T], None], *
 
 def mark_unconverged(figure: Any, *results: Any) -> Any:
     """The figure, headed by a warning if the `caveats` of any result hold one."""
-    if any(text.startswith("NOT CONVERGED") for result in results for text in result.caveats):
+    if any(of_kind(result.caveats, UNCONVERGED) for result in results):
         figure.suptitle("NOT CONVERGED: do not use these results", color=PALETTE[1], fontsize=10)
     return figure
 

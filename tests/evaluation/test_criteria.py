@@ -8,7 +8,14 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import logsumexp
 
-from hrqlbayes.evaluation.criteria import Pointwise, difference, information_criteria, pareto_limit, pointwise
+from hrqlbayes.evaluation.criteria import (
+    Pointwise,
+    difference,
+    information_criteria,
+    pareto_limit,
+    pointwise,
+    tail_length,
+)
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:Estimated shape parameter")
 
@@ -21,12 +28,19 @@ def varied_log_lik(draws):
     return stats.norm.logpdf(rng.normal(size=(40, 1)), means)
 
 
-@pytest.mark.parametrize("draws", [100, 230, 4000])
-def test_loo_equals_arviz(draws):
+def test_the_tail_is_as_long_as_in_loo():
+    # ceiling(pmin(0.2 * S, 3 * sqrt(S / r_eff)))
+    found = [tail_length(*given) for given in [(101, 1), (1000, 1), (4000, 1), (4000, 0.3), (4000, 0.01)]]
+    assert found == [21, 95, 190, 347, 800]
+
+
+# ArviZ rounds the tail's length down, so these are sizes at which it is a whole number.
+@pytest.mark.parametrize(("draws", "r_eff"), [(100, 1.0), (400, 1.0), (3600, 1.0), (3600, 0.25)])
+def test_loo_equals_arviz(draws, r_eff):
     log_lik = varied_log_lik(draws)
     tree = from_dict({"posterior": {"mu": log_lik[:1]}, "log_likelihood": {"y": log_lik.T[None]}})
-    expected = arviz_stats.loo(tree, pointwise=True, reff=1.0)
-    found = pointwise(log_lik)
+    expected = arviz_stats.loo(tree, pointwise=True, reff=r_eff)
+    found = pointwise(log_lik, r_eff)
     assert_allclose(found.elpd_loo, expected.elpd_i, rtol=1e-9)
     assert_allclose(found.pareto_k, expected.pareto_k, atol=1e-9)
     criteria = information_criteria(found, 0.0)

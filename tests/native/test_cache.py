@@ -56,6 +56,35 @@ def test_the_cache_survives_a_race_damage_and_an_upgrade(tmp_path):
     assert not came_from_cache(tmp_path, before="cache.version = lambda name: '99'")
 
 
+READ_ONLY = """
+def refuse_writes(event, arguments):  # Permissions would not hold root back.
+    if event in ("os.mkdir", "os.remove") or (event == "open" and arguments[2] & 3):
+        raise PermissionError(30, "Read-only file system")
+sys.dont_write_bytecode = True
+sys.addaudithook(refuse_writes)
+"""
+
+
+def test_a_filled_read_only_cache_is_used_and_nothing_stale_is(tmp_path):
+    assert not came_from_cache(tmp_path)
+    assert came_from_cache(tmp_path, before=READ_ONLY)
+    assert not came_from_cache(tmp_path, before=READ_ONLY + "cache.version = lambda name: '99'")
+
+
+def test_a_key_follows_what_a_module_imports_and_nothing_else(monkeypatch):
+    def key(module, edited=None):
+        def source(name):
+            return read(name) + "# edited" if name == edited else read(name)
+
+        monkeypatch.setattr(cache, "_source", source)
+        return cache.code_key.__wrapped__(module)
+
+    read, normal = cache._source, "hrqlbayes.families.normal"
+    assert key(normal, "hrqlbayes.families.beta") == key(normal)
+    for used in (normal, "hrqlbayes.native.arithmetic", "hrqlbayes.native.cache"):
+        assert key(normal, used) != key(normal)
+
+
 def test_a_fit_needs_no_writable_home(tmp_path):
     home = tmp_path / "home"
     home.write_text("A file, so that not even root can make a folder under it.")
