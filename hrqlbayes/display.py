@@ -132,3 +132,35 @@ def new_figure(nrows: int = 1, ncols: int = 1, **subplots_kwargs: Any) -> tuple[
         panel.grid(color="#E8E8E8", linewidth=0.6)
         panel.set_axisbelow(True)
     return figure, axes
+
+
+def legend_above(owner: Any, *handles_and_labels: Any) -> None:
+    """Give a panel, or a whole figure, a legend that lies above its data and so hides none.
+
+    Without handles and labels, it takes those of the panel, or of all the figure's panels once each.
+    """
+    is_panel = hasattr(owner, "get_legend_handles_labels")
+    if not handles_and_labels:
+        pairs = (panel.get_legend_handles_labels() for panel in ([owner] if is_panel else owner.axes))
+        by_label = {label: handle for pair in pairs for handle, label in zip(*pair, strict=True)}
+        handles_and_labels = list(by_label.values()), list(by_label)
+    labels = handles_and_labels[1]
+    if not len(labels):
+        return
+    room = 40 if is_panel else 12 * owner.get_figwidth()  # In characters.
+    columns = max(1, int(room // (max(len(str(label)) for label in labels) + 6)))
+    style = {"ncols": columns, "frameon": False, "fontsize": 9, "columnspacing": 1.2}
+    if not is_panel:
+        # A title takes the top of the figure, and the layout would put the legend on it.
+        side = "lower" if owner.get_suptitle() else "upper"
+        owner.legend(*handles_and_labels, loc=f"outside {side} center", **style)
+        return
+    owner.legend(*handles_and_labels, loc="lower center", bbox_to_anchor=(0.5, 1), borderaxespad=0, **style)
+    if title := owner.get_title():
+        owner.set_title(title, fontsize=owner.title.get_fontsize(), pad=title_pad(owner))
+
+
+def title_pad(panel: Any) -> float:
+    """The distance in points at which a panel's title clears a legend from `legend_above`."""
+    legend = panel.get_legend()
+    return 6.0 if legend is None else 4 + legend.get_window_extent().height * 72 / panel.figure.dpi

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes.caveats import UNCONVERGED, of_kind
-from hrqlbayes.display import PALETTE, new_figure
+from hrqlbayes.display import PALETTE, new_figure, title_pad
 
 GREY = "#666666"
 
@@ -23,7 +23,7 @@ def side_by_side[T](results: Mapping[str, T], *rows: Callable[[Any, T], None], *
     for stack, (name, result) in zip(stacks, results.items(), strict=False):
         for panel, draw in zip(stack, rows, strict=True):
             draw(panel, result)
-        stack[0].set_title(name, fontsize=10)
+        stack[0].set_title(name, fontsize=10, pad=title_pad(stack[0]))
     for panel in stacks[len(results) :].flat:
         panel.set_visible(False)
     for same in stacks[: len(results)].T:
