@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hrqlbayes.data import score_rows, valuation_rows
+from hrqlbayes.data import costs, score_rows, valuation_rows
+from hrqlbayes.data.baseline import add_baseline_rows, declared_baseline, with_baseline_visit
 from hrqlbayes.data.bounds import checked_bounds
 from hrqlbayes.data.cells import listing, matching_columns
 from hrqlbayes.data.covariates import check_spellings, compact, per_person
@@ -16,9 +17,10 @@ from hrqlbayes.data.instruments import Instrument, get_instrument
 from hrqlbayes.data.schemas import CHOICES, SCORES, VALUATIONS
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.data.study import canonical_order, log_of_dropped
-from hrqlbayes.data.table import Missing, Table
+from hrqlbayes.data.table import Missing, Table, Where
 from hrqlbayes.data.valuations import Valuations
 from hrqlbayes.data.visits import normal_unit
+from hrqlbayes.data.weights import person_weights
 from hrqlbayes.errors import DataError
 
 
@@ -49,6 +51,8 @@ def read_valuations(
     bounds: tuple[float, float] = (0, 1),
     coding: str = "utility",
     choices: Source | None = None,
+    weights: str | None = None,
+    where: Where | None = None,
     reference: Mapping[str, Any] | None = None,
     missing: Missing = (),
     sep: str | None = None,
@@ -93,15 +97,21 @@ def read_valuations(
     _needed([("respondent", respondent), ("value", value)])
     states = valuation_rows.state_columns(state, instrument)
     columns = VALUATIONS.columns(respondent=respondent, value=value, state=None)
+    if weights is not None:
+        columns["weights"] = weights
     grid = load(source, [*columns.values(), *states], FileOptions(sep, encoding, header, sheet))
     headers = grid.cells.columns
     by_dimension = all(matching_columns(headers, code) for code in instrument.dimensions)
     if state == "state" and by_dimension and not matching_columns(headers, state):
         states = list(instrument.dimensions)
     needed = _needed([*columns.items(), *(("state", column) for column in states)])
-    table = Table(grid, needed, ids=[respondent], states=states, missing=missing, decimal=decimal)
+    table = Table(
+        grid, needed, ids=[respondent], states=states, missing=missing, decimal=decimal, where=where
+    )
     tables = valuation_rows.value_tables(table, columns, states, instrument, coding, bounds)
     references = table.reference(reference, tables["rows"])
+    if weights is not None:
+        tables["weights"] = person_weights(table, weights, table.identifiers(respondent))
     if choices is not None:
         with table.problems.collect():
             general = () if isinstance(missing, Mapping) else missing
@@ -109,6 +119,12 @@ def read_valuations(
             valuers = tables["rows"]["respondent"]
             tables["choices"], dropped = valuation_rows.choice_tables(pairs, person, instrument, valuers)
             tables["dropped"] = pd.concat([tables["dropped"], dropped], ignore_index=True)
+            if weights is not None:
+                others = ~pairs.identifiers(person).isin(tables["weights"]["person"])
+                if others.any():
+                    column = pairs.find(weights, "set by weights=, for those who only made choices")
+                    theirs = person_weights(pairs, column, pairs.identifiers(person).where(others))
+                    tables["weights"] = pd.concat([tables["weights"], theirs], ignore_index=True)
             pairs.problems.source = f"choices= ({pairs.source})"
             pairs.problems.check()
     table.problems.check()
@@ -121,7 +137,10 @@ def read_valuations(
         "reference": references,
         "orders": {name: order for name, order in table.orders.items() if name not in needed},
         "instrument": instrument.to_dict(),
+        "notes": table.notes,
     }
+    if weights is not None:
+        meta["weights"] = weights
     return Valuations(meta, tables)
 
 
@@ -147,6 +166,12 @@ def read_scores(
     death: str | None = None,
     cluster: str | None = None,
     arm: str | None = None,
+    baseline: Any = None,
+    baseline_score: str | None = None,
+    cost: str | None = None,
+    cost_coding: str | None = None,
+    weights: str | None = None,
+    where: Where | None = None,
     reference: Mapping[str, Any] | None = None,
     missing: Missing = (),
     visits: score_rows.Visits | None = None,
@@ -222,6 +247,14 @@ def read_scores(
             "wide= maps each visit to its column, as in {0: 'qol_0', 3: 'qol_3'}, and needs a name as time=."
         )
     columns = SCORES.columns(subject=subject, time=time, score=score, arm=arm, cluster=cluster, death=death)
+    _check_choice("cost_coding", cost_coding, (None, "visit", "total"))
+    optional = {"baseline_score": baseline_score, "cost": cost, "weights": weights}
+    optional = {role: column for role, column in optional.items() if column is not None}
+    columns |= {role: str(column) for role, column in optional.items()}
+    if time is None and (baseline_score is not None or baseline not in (None, False)):
+        raise DataError("A baseline needs visits. Give time=, or wide={0: 'before', 6: 'after'}.")
+    if baseline_score is not None and baseline is False:
+        raise DataError("baseline_score= gives a baseline, and baseline=False says that there is none.")
     asked = [(a, c) for a, c in columns.items() if not (wide and a in ("time", "score"))]
     needed = _needed([*asked, *(("wide", column) for column in (wide or {}).values())])
     grid = load(source, list(needed), FileOptions(sep, encoding, header, sheet))
@@ -229,7 +262,7 @@ def read_scores(
         advice = f"For a column a visit, give wide={{0: 'qol_0', 3: 'qol_3'}}. {grid.advice}"
         grid = replace(grid, advice=advice.strip())
     ids = [subject, *([cluster] if cluster else [])]
-    table = Table(grid, needed, ids=ids, missing=missing, decimal=decimal)
+    table = Table(grid, needed, ids=ids, missing=missing, decimal=decimal, where=where)
 
     zero_is_dead = utility and death is not None
     parts = [score_rows.checked_scores(table, c, bounds, zero_is_dead) for c in (wide or {0: score}).values()]
@@ -270,14 +303,40 @@ def read_scores(
         frame[column] = _allocation(
             table, table.identifiers(column) if column != arm else frame[column], people, placed
         )
+    declared: dict[str, Any] = dict(optional)
+    if cost is not None:
+        frame[cost] = costs.checked_costs(table, cost)
+        counted = frame[cost].where(placed & ~repeated)
+        total = cost_coding == "total" if cost_coding else costs.is_total(table, counted, people, when.index)
+        declared["cost_is_total"] = total
+        if total:
+            frame[cost] = costs.totals(table, frame[cost], people)
+        elif death is not None and when.times is not None and not table.problems.found:
+            times = pd.Series(np.append(when.times, np.nan)[when.index])
+            costs.check_none_after_death(table, frame[cost], people, times, frame[death])
+    if baseline_score is not None:
+        given = pd.Series(
+            score_rows.checked_scores(table, baseline_score, bounds, False), name=baseline_score
+        )
+        frame[baseline_score] = per_person(given, people, table.rows, table.problems)
+    extra = {} if weights is None else {"weights": person_weights(table, weights, people)}
     if frame[score].isna().all() and not table.problems.found:
         table.problems.add("there is no score.", score)
 
-    kept = np.flatnonzero(placed & ~repeated)
-    kept = kept[
-        canonical_order(pd.DataFrame({"person": people, "visit": when.index}).iloc[kept], ["person", "visit"])
-    ]
-    rows = frame.iloc[kept].reset_index(drop=True)
+    rows, numbers = frame[placed & ~repeated].reset_index(drop=True), table.rows[placed & ~repeated]
+    if baseline is not None:
+        with table.problems.collect():
+            declared["baseline"] = declared_baseline(baseline, when, table.labels.get(str(time), {}))
+    if baseline_score is not None and not table.problems.found:
+        if baseline is None:
+            when, declared["baseline"] = with_baseline_visit(when, baseline_score)
+        by_visit = [cost] if cost is not None and not declared["cost_is_total"] else []
+        rows, numbers = add_baseline_rows(
+            table, rows, numbers, columns=columns, label=declared["baseline"], not_copied=by_visit
+        )
+    visit = 0 if time is None else pd.Index(when.visits).get_indexer(rows[time])
+    order = canonical_order(pd.DataFrame({"person": rows[subject], "visit": visit}), ["person", "visit"])
+    rows = rows.iloc[order].reset_index(drop=True)
     for column in filter(None, (time, arm)):
         if rows[column].dtype.kind == "f":
             rows[column] = compact(rows[column])
@@ -306,12 +365,13 @@ def read_scores(
         "utility": bool(utility),
         "visits": when.visits,
         "visit_times": when.times,
+        "notes": table.notes,
+        **declared,
     }
     reasons = np.select([repeated, dead, np.isnan(scores)], ["repeated visit", "dead", "missing score"], "")
     dropped = log_of_dropped(table.rows, people, reasons)
-    return Scores(
-        meta, {"rows": rows, "source_rows": pd.DataFrame({"row": table.rows[kept]}), "dropped": dropped}
-    )
+    source_rows = pd.DataFrame({"row": numbers[order]})
+    return Scores(meta, {"rows": rows, "source_rows": source_rows, "dropped": dropped, **extra})
 
 
 def _allocation(table: Table, cells: pd.Series, people: pd.Series, placed: np.ndarray) -> pd.Series:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from hrqlbayes._types import Floats, Ints
+from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.data.histograms import plot_histograms
 from hrqlbayes.data.missingness import Missingness, tabulate_missingness
 from hrqlbayes.data.study import Description, Study
-from hrqlbayes.data.visits import DAYS
+from hrqlbayes.data.visits import DAYS, evident_baseline
 from hrqlbayes.display import count
 from hrqlbayes.errors import DataError
 
@@ -27,10 +27,11 @@ def _no_scores(study: Scores) -> set[str]:
 
 
 def _no_baseline(study: Scores) -> set[str]:
+    if study.baseline is None:
+        raise DataError("No visit is known to be the baseline. Name it with read_scores(baseline=...).")
     frame = study.frame
-    return set(study.people) - set(
-        frame[study.subject][frame[study.score].notna() & (study.visit_index == 0)]
-    )
+    scored = frame[study.score].notna() & (frame[study.time] == study.baseline)
+    return set(study.people) - set(frame[study.subject][scored])
 
 
 class Scores(Study):
@@ -43,7 +44,7 @@ class Scores(Study):
     person_kind = "subject"
     _RULES: ClassVar = {
         "no_scores": ("has no score at any visit", _no_scores),
-        "no_baseline": ("has no score at the first visit", _no_baseline),
+        "no_baseline": ("has no score at baseline", _no_baseline),
     }
 
     @property
@@ -75,6 +76,44 @@ class Scores(Study):
     def death(self) -> str | None:
         """The name of the column of times of death, if declared."""
         return self._meta["death"]
+
+    @property
+    def baseline(self) -> Any:
+        """The baseline among `visits`: the one declared, named so or at time 0. None if there is no sign."""
+        if self.time is None or self.follow_ups_only:
+            return None
+        found = self._meta.get("baseline", evident_baseline(self._meta["visits"], self._meta["visit_times"]))
+        return next((visit for visit in self.visits if visit == found), None)
+
+    @property
+    def follow_ups_only(self) -> bool:
+        """Whether the reader was told, by ``baseline=False``, that no visit is the baseline."""
+        return self._meta.get("baseline") is False
+
+    @property
+    def baseline_score(self) -> str | None:
+        """The name of the column from which the baseline visit's scores were taken, if declared."""
+        return self._meta.get("baseline_score")
+
+    @property
+    def cost(self) -> str | None:
+        """The name of the column of costs, if declared."""
+        return self._meta.get("cost")
+
+    @property
+    def cost_is_total(self) -> bool:
+        """Whether `cost` holds a person's total in all their rows, and not the cost since the last visit."""
+        return bool(self._meta.get("cost_is_total"))
+
+    def _included(self, table: str) -> Bools:
+        return self._of_kept_people(table)
+
+    @cached_property
+    def _frame(self) -> pd.DataFrame:
+        # An excluded answer leaves its row, which still tells who was enrolled and what they cost.
+        rows = self._tables["rows"]
+        rows = rows.assign(**{self.score: rows[self.score].mask(self._withdrawn)})
+        return rows[self._included("rows")].reset_index(drop=True)
 
     @property
     def time_unit(self) -> str | None:
@@ -142,7 +181,7 @@ class Scores(Study):
             sentences.append(f"{count(self._frame[self.cluster].nunique(), 'cluster')} ({self.cluster}).")
         if self.death:
             sentences.append(f"{count(int(np.isfinite(self.death_times).sum()), 'death')}.")
-        return [*sentences, *self._losses()]
+        return [*sentences, *self._understood(), *self._losses()]
 
     def describe(self) -> Description:
         """Counts, and by arm and visit the number of scores with their mean, SD, median and range."""

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from hrqlbayes._types import Bools, Ints
 from hrqlbayes.data.cells import find_column, flags, listing, text
@@ -95,8 +96,26 @@ class Study(Printable):
         """The file's name, or "DataFrame"."""
         return str(self._meta["source"])
 
-    def _included(self, table: str) -> Bools:
+    @property
+    def weights(self) -> pd.Series | None:
+        """Each kept person's survey weight, by id and scaled to a mean of 1; None without ``weights=``."""
+        if "weights" not in self._tables:
+            return None
+        given = self._tables["weights"].set_index("person")["weight"].loc[list(self.people)]
+        return (given / given.mean()).rename_axis(self.person)
+
+    def _of_kept_people(self, table: str) -> Bools:
         return ~self._tables[table][self.person].isin(self._tables["exclusions"]["person"]).to_numpy()
+
+    @property
+    def _withdrawn(self) -> Bools:
+        """Which of all the rows `exclude` has left out singly."""
+        positions = self._tables["withdrawn"]["position"] if "withdrawn" in self._tables else []
+        return np.isin(np.arange(len(self._tables["rows"])), positions)
+
+    def _included(self, table: str) -> Bools:
+        kept = self._of_kept_people(table)
+        return kept & ~self._withdrawn if table == "rows" else kept
 
     @cached_property
     def _frame(self) -> pd.DataFrame:
@@ -128,7 +147,19 @@ class Study(Printable):
     @property
     def dropped(self) -> pd.DataFrame:
         """The rows that give no answer to analyse: ``row``, ``person`` and ``reason``."""
-        return self._tables["dropped"].copy()
+        if "withdrawn" not in self._tables:
+            return self._tables["dropped"].copy()
+        logs = [self._tables["dropped"], self.excluded_rows]
+        return pd.concat(logs).sort_values("row", kind="stable", ignore_index=True)
+
+    @property
+    def excluded_rows(self) -> pd.DataFrame:
+        """The answers that ``exclude(rows=)`` left out: ``row``, ``person`` and ``reason``."""
+        reasons = np.full(len(self._tables["rows"]), "", dtype=object)
+        if "withdrawn" in self._tables:
+            reasons[self._tables["withdrawn"]["position"]] = self._tables["withdrawn"]["reason"]
+        numbers = self._tables["source_rows"]["row"].to_numpy()
+        return log_of_dropped(numbers, self._tables["rows"][self.person], reasons)
 
     @property
     def exclusions(self) -> pd.DataFrame:
@@ -167,9 +198,15 @@ class Study(Printable):
         return self._columns[found].copy().rename(name)
 
     def exclude(
-        self, rule: str | None = None, *, ids: Any = None, flag: str | None = None, reason: str | None = None
+        self,
+        rule: str | None = None,
+        *,
+        ids: Any = None,
+        flag: str | None = None,
+        rows: str | ArrayLike | None = None,
+        reason: str | None = None,
     ) -> Self:
-        """A new study without some people, who are logged in `exclusions`.
+        """A new study without some people, or without single answers.
 
         Parameters
         ----------
@@ -181,6 +218,8 @@ class Study(Printable):
             One id or several.
         flag
             A column of yes/no, true/false or 1/0. A person goes if any of their rows says yes.
+        rows
+            Such a column, or a true or false for each row of `frame`. Those answers go, and the person stays.
         reason
             What the log says, in place of the standard wording.
         """
@@ -196,15 +235,16 @@ class Study(Printable):
         if ids is not None:
             found.append((self._known(ids), "listed by id"))
         if flag is not None:
-            found.append((self._flagged(flag), f"flagged in {flag}"))
-        if not found:
-            raise DataError(f"Say whom to exclude: a rule ({listing(self._RULES)}), ids= or flag=.")
+            found.append((self._frame[self.person][self._flags(flag, "flag")].unique(), f"flagged in {flag}"))
+        if not found and rows is None:
+            raise DataError(f"Say whom to exclude: a rule ({listing(self._RULES)}), ids=, flag= or rows=.")
         entries = [(person, reason or wording) for people, wording in found for person in sorted(people)]
         log = pd.concat([self.exclusions, pd.DataFrame(entries, columns=["person", "reason"], dtype="str")])
-        study = type(self)(
-            self._meta, {**self._tables, "exclusions": log.drop_duplicates("person", ignore_index=True)}
-        )
-        if study._frame.empty:
+        tables = {**self._tables, "exclusions": log.drop_duplicates("person", ignore_index=True)}
+        if rows is not None and len(answers := self._answers(rows, reason)):
+            tables["withdrawn"] = pd.concat([tables.get("withdrawn"), answers], ignore_index=True)
+        study = type(self)(self._meta, tables)
+        if study._frame.empty or (rows is not None and study._frame[self.outcome].isna().all()):
             raise DataError(f"{self.source}: this would exclude every {self.person_kind}.")
         return study
 
@@ -218,23 +258,42 @@ class Study(Printable):
             )
         return given & here
 
-    def _flagged(self, flag: str) -> Iterable[str]:
-        cells = self._frame[self._find(flag, "named in flag=")]
+    def _answers(self, rows: str | ArrayLike, reason: str | None) -> pd.DataFrame:
+        """The answers that ``rows`` marks: their ``position`` among all rows, and the ``reason``."""
+        marked = self._flags(rows, "rows") if isinstance(rows, str) else np.asarray(rows)
+        aligned = not isinstance(rows, pd.Series) or rows.index.equals(self._frame.index)
+        if marked.dtype != bool or marked.shape != (len(self._frame),) or not aligned:
+            raise DataError(
+                f"rows= takes a column's name, or a true or false for each of the {len(self._frame):,} rows "
+                "of study.frame, in its order."
+            )
+        positions = np.flatnonzero(self._included("rows"))[marked & self._frame[self.outcome].notna()]
+        wording = f"answer flagged in {rows}" if isinstance(rows, str) else "answer excluded"
+        return pd.DataFrame({"position": positions, "reason": reason or wording}).astype({"reason": "str"})
+
+    def _flags(self, flag: str, argument: str) -> Bools:
+        cells = self._frame[self._find(flag, f"named in {argument}=")]
         yes, neither = flags(cells)
         if neither.any():
             raise DataError(
                 f"{self.source}: column {flag!r}, {at_rows(self.source_rows[neither])}: "
                 f"{listing(cells[neither].unique())} is not yes/no, true/false or 1/0. Recode it."
             )
-        return self._frame[self.person][yes].unique()
+        return yes
 
     def unexcluded(self) -> Self:
         """The study with every exclusion undone."""
-        return type(self)(self._meta, {name: t for name, t in self._tables.items() if name != "exclusions"})
+        tables = {name: t for name, t in self._tables.items() if name not in ("exclusions", "withdrawn")}
+        return type(self)(self._meta, tables)
 
     def describe(self) -> Description:
         """Counts, and the mean, SD and median by state, or by arm and visit."""
         raise NotImplementedError
+
+    def _understood(self) -> list[str]:
+        """What the reader made of the source."""
+        weighted = [f"Weighted by {self._meta['weights']}."] if "weights" in self._meta else []
+        return [*weighted, *self._meta.get("notes", ())]
 
     def _losses(self) -> list[str]:
         """A sentence each on dropped rows and excluded people, if there are any."""
@@ -243,7 +302,7 @@ class Study(Printable):
             ("dropped", "Dropped", "row"),
             ("exclusions", "Excluded", self.person_kind),
         ):
-            reasons = self._tables[table]["reason"].value_counts()
+            reasons = getattr(self, table)["reason"].value_counts()
             if len(reasons):
                 detail = "; ".join(f"{reason}: {number:,}" for reason, number in reasons.items())
                 sentences.append(f"{verb} {count(int(reasons.sum()), noun)} ({detail}); see .{table}.")
@@ -277,9 +336,9 @@ class Study(Printable):
 
         The file's name and format, and the order of its rows and columns, do not enter.
         """
-        meaning = {key: value for key, value in self._meta.items() if key != "source"}
+        meaning = {key: value for key, value in self._meta.items() if key not in ("source", "notes")}
         digest = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode())
-        for name in sorted(self._tables.keys() & {"rows", "choices", "exclusions"}):
+        for name in sorted(self._tables.keys() & {"rows", "choices", "exclusions", "withdrawn", "weights"}):
             table = self._tables[name]
             for column in sorted(table.columns):
                 cells = table[column]

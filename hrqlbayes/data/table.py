@@ -13,9 +13,11 @@ from hrqlbayes.data.covariates import compact, match_level, not_numbers
 from hrqlbayes.data.decimals import with_decimal_points
 from hrqlbayes.data.files import Grid
 from hrqlbayes.data.problems import Problems
+from hrqlbayes.display import count
 from hrqlbayes.errors import DataError
 
 type Missing = Iterable[Any] | Mapping[str, Any] | str | float
+type Where = Mapping[str, Any]
 
 
 class Table:
@@ -29,7 +31,7 @@ class Table:
         The argument that asks for each needed column, by column. These columns take the spelling given here.
     ids, states
         Needed columns in which digits are no quantity. General missing codes do not apply to ``ids``.
-    missing, decimal
+    missing, decimal, where
         The readers' arguments.
     """
 
@@ -42,6 +44,7 @@ class Table:
         states: Sequence[str] = (),
         missing: Missing = (),
         decimal: str | None = None,
+        where: Where | None = None,
     ) -> None:
         if decimal not in (None, ".", ","):
             raise DataError(f"decimal= must be '.' or ','; got {decimal!r}.")
@@ -58,10 +61,10 @@ class Table:
                 self.orders[name] = compact(_tidy(pd.Series(cells.dtype.categories))).dropna().tolist()
             if header in grid.labels:
                 self.labels[name] = grid.labels[str(header)]
-        written = {n: c for n, c in columns.items() if c.dtype == "str" and n not in (*ids, *states)}
-        columns |= with_decimal_points(written, decimal)
-        frame = pd.DataFrame(columns)
-        filled = frame.notna().any(axis=1).to_numpy()
+        #: What was understood, for the study to print.
+        self.notes: list[str] = []
+        self.frame = frame = pd.DataFrame(columns)
+        filled = self._selected(where, frame.notna().any(axis=1).to_numpy())
         # A column without header or content is a spreadsheet's margin.
         margin = [
             name
@@ -70,6 +73,9 @@ class Table:
         ]
         self.frame = frame[filled].drop(columns=margin).reset_index(drop=True)
         self.rows = grid.rows[filled]
+        written = {str(n): c for n, c in self.frame.items() if c.dtype == "str" and n not in (*ids, *states)}
+        for name, cells in with_decimal_points(written, decimal).items():
+            self.frame[name] = cells
         self._codes = self._missing_codes(missing, ids)
         for name, codes in self._codes.items():
             self.frame[name] = self.frame[name].mask(self._declared(name, codes))
@@ -92,10 +98,32 @@ class Table:
         repeated = Counter(names)
         return [f"{name} (column {i + 1})" if repeated[name] > 1 else name for i, name in enumerate(names)]
 
-    def _missing_codes(self, missing: Missing, ids: Sequence[str]) -> dict[str, list[Any]]:
-        def as_list(codes: Any) -> list[Any]:
-            return [] if codes is None else [codes] if np.isscalar(codes) else list(codes)
+    def _selected(self, where: Where | None, filled: Bools) -> Bools:
+        """The rows that ``where`` keeps."""
+        if where is None:
+            return filled
+        if not isinstance(where, Mapping):
+            raise DataError(f"where= maps columns to values, as in {{'PARAMCD': 'INDEX'}}; got {where!r}.")
+        kept = filled
+        for given, values in where.items():
+            name = self.find(given, "named in where=")
+            cells, found = self.frame[name], np.zeros(len(filled), dtype=bool)
+            for value in as_list(values) or [None]:
+                blank = text(pd.Series([value], dtype=object)).isna().all()
+                match = cells.isna().to_numpy() if blank else self._declared(name, [value])
+                if not blank and not match.any():
+                    raise DataError(
+                        f"{self.source}: no row has {value!r} in {name!r} (where=), "
+                        f"which has {listing(compact(cells.dropna()).unique(), 12)}."
+                    )
+                found |= match
+            kept = kept & found
+        if not kept.any():
+            raise DataError(f"{self.source}: no row meets all of where={dict(where)!r}.")
+        self.notes.append(f"where={dict(where)!r} kept {kept.sum():,} of {count(int(filled.sum()), 'row')}.")
+        return kept
 
+    def _missing_codes(self, missing: Missing, ids: Sequence[str]) -> dict[str, list[Any]]:
         if isinstance(missing, Mapping):
             return {self.find(name, "named in missing="): as_list(codes) for name, codes in missing.items()}
         codes = as_list(missing)
@@ -174,6 +202,11 @@ class Table:
                 label = self.labels.get(name, {}).get(level)
                 found[name] = match_level(label if label in levels else level, levels, name)
         return found
+
+
+def as_list(codes: Any) -> list[Any]:
+    """One value or several as a list."""
+    return [] if codes is None else list(codes) if pd.api.types.is_list_like(codes) else [codes]
 
 
 def _tidy(cells: pd.Series) -> pd.Series:

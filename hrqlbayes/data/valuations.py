@@ -85,6 +85,7 @@ class Valuations(Study):
             f"The scale runs from {lower:g} ({(values == lower).mean():.1%} of values) "
             f"to {upper:g} ({(values == upper).mean():.1%}).",
             *[repeated] * bool(repeats),
+            *self._understood(),
             *self._losses(),
         ]
 

@@ -47,6 +47,15 @@ def normal_unit(time_unit: str | None) -> str | None:
     return unit
 
 
+def evident_baseline(visits: Sequence[Any], times: Sequence[float] | None) -> Any:
+    """The visit that is named as the baseline or, without one, the visit at time 0; otherwise None."""
+    named = [v for v in visits if isinstance(v, str) and re.fullmatch(_STAGES[1], " ".join(_words(v)))]
+    at_zero = [visit for visit, time in zip(visits, times or (), strict=False) if time == 0]
+    if len(named) == 1:
+        return named[0]
+    return next((visit for visit in at_zero if "screen" not in str(visit).casefold()), None)
+
+
 def looks_like_dates(cells: pd.Series) -> bool:
     """Whether most cells of a column have the form of a date."""
     return cells.dtype == "str" and cells.dropna().str.fullmatch(_DATE).mean() > 0.5
