@@ -11,6 +11,7 @@ import pandas as pd
 from hrqlbayes._table import with_notes
 from hrqlbayes._types import Ints
 from hrqlbayes.arguments import check_choice
+from hrqlbayes.caveats import UNCONVERGED, Caveat
 from hrqlbayes.data.cells import listing, matching_columns
 from hrqlbayes.display import Printable, count, new_figure, progress_bar
 from hrqlbayes.errors import ConvergenceWarning, ModelError, warn
@@ -188,10 +189,11 @@ def cross_validate(
             f"Not estimable, and left out of the figures: {count(len(lost), 'fold')} ({listing(lost)})."
         )
     if failed := table.index[~table["converged"]].tolist():
-        caveats.append(
+        sentence = (
             f"NOT CONVERGED in {count(len(failed), 'fold')} ({listing(failed)}), counted in the figures "
             "all the same. Simplify the model, or pick the other folds with only=."
         )
+        caveats.append(Caveat(sentence, UNCONVERGED))
         warn(caveats[-1], ConvergenceWarning)
     if unassigned := int(np.sum(fold < 0)):
         caveats.append(f"Never left out, for want of a {leave_out}: {count(unassigned, 'row')}.")
