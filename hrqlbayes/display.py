@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -89,6 +89,18 @@ class Printable:
 def count(number: int, noun: str, plural: str | None = None) -> str:
     """'1 row' or '1,200 rows'."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def in_words(names: Iterable[str]) -> str:
+    """'a, b and c'."""
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def capitalised(text: str) -> str:
+    """The text with a capital, unless its first word is a name or a code, such as 'eq5d' or 'pH'."""
+    first = re.split(r"[ ,:-]", text)[0]
+    return text[0].upper() + text[1:] if first.isascii() and first.isalpha() and first.islower() else text
 
 
 def progress_bar(total: int, label: str, unit: str, shown: bool = True) -> Any:

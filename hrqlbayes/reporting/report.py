@@ -6,7 +6,7 @@ from typing import Any
 
 from hrqlbayes.caveats import UNCONVERGED, of_kind
 from hrqlbayes.data.scores import Scores
-from hrqlbayes.display import count
+from hrqlbayes.display import count, in_words
 from hrqlbayes.errors import ModelError, StorageError
 from hrqlbayes.reporting import methods, score_sections, sections, valuation_sections
 from hrqlbayes.reporting.document import Document
@@ -55,7 +55,7 @@ def assemble(
         for text in of_kind(result.caveats, UNCONVERGED)
         if text not in fits[name].caveats
     ]
-    sources = methods.in_words(dict.fromkeys(fit.data.source for fit in fits.values()))
+    sources = in_words(dict.fromkeys(fit.data.source for fit in fits.values()))
     subtitle = f"Statistical report on {count(len(fits), 'model')}. Data: {sources}."
     return Document(choices.title or title, subtitle, warnings, filled, sets)
 

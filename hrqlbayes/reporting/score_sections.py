@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hrqlbayes.display import in_words
 from hrqlbayes.errors import ModelError, warn
 from hrqlbayes.reporting.document import Figure, Item, Paragraph, ReportTable, by_model, merged_notes
-from hrqlbayes.reporting.methods import in_words
 from hrqlbayes.reporting.options import ReportOptions, gives_qalys, variable
 from hrqlbayes.reporting.sections import Fits
 from hrqlbayes.results.scores.enrolled import Enrolled

@@ -9,10 +9,9 @@ from typing import Any
 import pandas as pd
 
 from hrqlbayes.data.scores import Scores
-from hrqlbayes.display import count
+from hrqlbayes.display import count, in_words
 from hrqlbayes.engines.mcmc import MAX_R_HAT, MIN_ESS
 from hrqlbayes.reporting.document import Figure, Item, Paragraph, ReportTable, by_model, merged_notes
-from hrqlbayes.reporting.methods import in_words
 from hrqlbayes.results.checks import tables
 from hrqlbayes.results.checks.compare import on_common_folds
 from hrqlbayes.results.checks.cross_validation import CrossValidation

@@ -130,11 +130,11 @@ def test_the_methods_are_those_of_the_fit(fits):
     check(fits[FORMULA], ["identity", "maximum likelihood", "exactly"], ["prior", "quadrature"])
     priors = {"default": "vague", "pain2": {"dist": "StudentT", "nu": 3, "mu": 0, "sigma": 0.2}}
     model = hb.linear_regression(study, random_effects=False, priors=priors, censored_below=0.3)
-    stated = ["StudentT(nu=3, mu=0, sigma=0.2) for pain2", "sigma=1000) for 4 coeff", "the square of σ"]
-    stated += ["3 chains of 1,200", "treated as censored", "no respondent effects"]
-    check(model.sample(seed=1, chains=3, draws=1200), stated, ["orthogonalised", "HalfNormal"])
+    stated = ["t (degrees of freedom 3, location 0, scale 0.2) for pain2", "SD 1000) for 4 coeff"]
+    stated += ["the square of σ", "3 chains of 1,200", "treated as censored", "no respondent effects"]
+    check(model.sample(seed=1, chains=3, draws=1200), stated, ["orthogonalised", "half-normal"])
     model = hb.beta_regression(study, monotone=True, state_effect="independent", dispersion="severity")
-    check(model.sample(seed=1), ["no better than", "Dirichlet", "sd_state", "linear in severity"], ["Gauss"])
+    check(model.sample(seed=1), ["no better than", "Dirichlet", "states' own departures", "linear in severity"], ["Gauss"])
     model = hb.beta_regression(study, priors=hb.borrow(fits[MARKUP], discount=0.5))
     check(model.sample(seed=1), ["borrowed", "divided by 0.5"], ["orthogonalised"])
     check(hb.beta_regression(trial).maximize(nodes=1), ["ordered beta", "upper bound", "Laplace"], ["lower"])
