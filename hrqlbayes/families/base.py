@@ -136,7 +136,7 @@ class Family(ABC):
             d_eta=np.empty_like(eta),
             d_dispersion=np.empty_like(eta),
             d_cuts=np.empty((2 if self.cut_names else 0, repeats, n)),
-            scratch=np.empty(3 * n),
+            scratch=np.empty(4 * n),
         )
         return Call(self.routine, table)
 

@@ -1,6 +1,5 @@
 """The normal likelihood, optionally censored from below."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,22 +7,18 @@ import numpy as np
 
 from hrqlbayes._types import Floats
 from hrqlbayes.families.base import Curve, Family
-from hrqlbayes.native.arithmetic import HALF_LOG_TWO_PI, clip, exp, log
+from hrqlbayes.native.arithmetic import HALF_LOG_TWO_PI, clip, exp, log, log1p, mills_ratio
 from hrqlbayes.native.routines import inline
 
 
 @inline
 def _normal_tail(z: float) -> tuple[float, float]:
     """log Φ(z) and its derivative."""
-    if z < -30:
-        s = 1 / (z * z)
-        series = 1 - s * (1 - 3 * s * (1 - 5 * s * (1 - 7 * s * (1 - 9 * s))))
-        return -0.5 * z * z - HALF_LOG_TWO_PI + log(series / -z), -z / series
-    smaller = 0.5 * math.erfc(abs(z) * 0.7071067811865476)
-    density = math.exp(-0.5 * z * z - HALF_LOG_TWO_PI)
-    if z < 0:
-        return log(smaller), density / smaller
-    return math.log1p(-smaller), density / (1 - smaller)
+    log_density, ratio = -0.5 * z * z - HALF_LOG_TWO_PI, mills_ratio(abs(z))
+    density = exp(clip(log_density, 700.0))
+    # Below zero Φ is the density times the ratio, which stay two factors lest their product underflow.
+    below, above = log_density + log(ratio), log1p(-density * ratio)
+    return (below if z < 0 else above), (1 / ratio if z < 0 else density / (1 - density * ratio))
 
 
 def normal_rows(table: Any) -> None:
@@ -47,12 +42,17 @@ def normal_rows(table: Any) -> None:
             t.log_density[at + r] = -0.5 * z * z - t.scratch[t.n + r] - HALF_LOG_TWO_PI
             t.d_eta[at + r] = z * precision
             t.d_dispersion[at + r] = z * z - 1
+        # The censored rows are gathered side by side, so that the costly loop vectorises.
         for k in range(censored):
             r = int(t.v[k])
-            z = (t.u[r] - t.eta[at + r]) * t.scratch[r]
-            t.log_density[at + r], hazard = _normal_tail(z)
+            t.scratch[t.n + k] = (t.u[r] - t.eta[at + r]) * t.scratch[r]
+        for k in range(censored):
+            t.scratch[2 * t.n + k], t.scratch[3 * t.n + k] = _normal_tail(t.scratch[t.n + k])
+        for k in range(censored):
+            r, hazard = int(t.v[k]), t.scratch[3 * t.n + k]
+            t.log_density[at + r] = t.scratch[2 * t.n + k]
             t.d_eta[at + r] = -hazard * t.scratch[r]
-            t.d_dispersion[at + r] = -hazard * z
+            t.d_dispersion[at + r] = -hazard * t.scratch[t.n + k]
 
 
 @dataclass(frozen=True)

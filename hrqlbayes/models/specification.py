@@ -10,7 +10,7 @@ from hrqlbayes.errors import ModelError
 
 type RandomEffects = bool | Literal["slope", "scale"]
 type StateEffect = Literal["independent", "smooth"] | None
-type Covariance = Literal["unstructured", "toeplitz", "ar1"] | None
+type Covariance = Literal["unstructured", "toeplitz", "ar1", "exchangeable"] | None
 
 _VALUATION_OPTIONS = (
     "state_terms",
@@ -48,7 +48,7 @@ class Specification:
     def __post_init__(self) -> None:
         check_choice("family", self.family, "linear", "beta", "gee")
         check_choice("random_effects", self.random_effects, True, False, "slope", "scale")
-        check_choice("covariance", self.covariance, None, "unstructured", "toeplitz", "ar1")
+        check_choice("covariance", self.covariance, None, "unstructured", "toeplitz", "ar1", "exchangeable")
         check_choice("state_effect", self.state_effect, None, "independent", "smooth")
         for flag in ("shared_levels", "monotone", "anchored", "hybrid"):
             check_choice(flag, getattr(self, flag), True, False)
@@ -87,7 +87,7 @@ class Specification:
         if self.covariance is not None:
             others = {
                 f"random_effects={self.random_effects!r}": isinstance(self.random_effects, str),
-                "dispersion": self.dispersion is not None,
+                "dispersion": self.dispersion not in (None, "1"),
                 "censored_below": self.censored_below is not None,
             }
             for name, used in others.items():

@@ -1,6 +1,7 @@
 """Elementary functions without branches or library calls, so that loops over them vectorise."""
 
 import functools
+import math
 from typing import Any
 
 from numba import types
@@ -13,6 +14,14 @@ _LOG_TWO = 0.6931471805599453
 _LOG_TWO_HEAD, _LOG_TWO_TAIL = 0.6931471803691238, 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest whole number in the low bits.
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
+# By power of t = (x - 5) / (x + 5), the polynomial that matches (x + 5) Φ(-x) / φ(x) at 20 Chebyshev points.
+_MILLS = (
+    *(1.9280810471531327, -1.667866595188972, 1.2415470615790378, -0.7859110755456585),
+    *(0.41364471556091226, -0.17325473410945091, 0.05212550463083119, -0.007503282562316827),
+    *(-0.001999976574245466, 0.0013658575325507622, -0.00014877756389068962, -0.00012472953662836516),
+    *(4.1684983534651105e-05, 9.960398347175215e-06, -6.7545719502959395e-06, -8.146264008246362e-07),
+    *(9.190232958644632e-07, 7.668277248740201e-08, -8.093193173408509e-08, -6.332993507385254e-09),
+)
 
 # Only loops that store nothing may reorder their sums: elsewhere the order, and with it the draws, would
 # depend on where the arrays happen to lie in memory.
@@ -64,6 +73,24 @@ def log(x: float) -> float:
 def log1p(x: float) -> float:
     rounded = 1 + x
     return log(rounded) + (x - (rounded - 1)) / rounded
+
+
+@inline
+def softplus(u: float) -> tuple[float, float, float]:
+    """log(1 + e^u), its derivative, and one minus that."""
+    small = math.exp(-abs(u))
+    high, low = 1 / (1 + small), small / (1 + small)
+    return max(u, 0.0) + math.log1p(small), high if u > 0 else low, low if u > 0 else high
+
+
+@inline
+def mills_ratio(x: float) -> float:
+    """Φ(-x) / φ(x) for x ≥ 0, with a relative error below 3e-14."""
+    inverse = 1 / (x + 5)
+    t, even, odd = (x - 5) * inverse, 0.0, 0.0
+    for k in range(len(_MILLS) - 2, -1, -2):
+        even, odd = even * (t * t) + _MILLS[k], odd * (t * t) + _MILLS[k + 1]
+    return (even + t * odd) * inverse
 
 
 @inline

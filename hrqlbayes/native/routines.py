@@ -1,6 +1,6 @@
 """Compiled routines that take one argument: a table of numbers and pointers to arrays.
 
-A table is a `NamedTuple` whose fields are annotated `int`, `float`, `Doubles` or `Longs`. Sizes and
+A table is a `NamedTuple` whose fields are annotated `int`, `float` or a kind of array. Sizes and
 data reach a routine only through its table, so one compilation serves every data set, and routines can
 be chained without Python (and without its lock) in between.
 """
@@ -22,6 +22,8 @@ from hrqlbayes.native.cache import OPTIONS, address_of
 
 Doubles = Annotated[Any, np.float64]
 Longs = Annotated[Any, np.int64]
+Bytes = Annotated[Any, np.int8]
+Singles = Annotated[Any, np.float32]
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -44,7 +46,9 @@ def pointer_to(table: type) -> Any:
         int: types.int64,
         float: types.float64,
         Doubles: types.CPointer(types.float64),
+        Singles: types.CPointer(types.float32),
         Longs: types.CPointer(types.int64),
+        Bytes: types.CPointer(types.int8),
     }
     return types.CPointer(types.BaseTuple.from_types([kinds[kind] for kind in _fields(table)], table))
 

@@ -12,8 +12,8 @@ that falls as their SDs rise. The link is the identity bent, over a distance `wi
 import math
 from typing import Any, NamedTuple
 
-from hrqlbayes.native.arithmetic import add_scaled, dot
-from hrqlbayes.native.routines import Doubles, Longs, inline, run
+from hrqlbayes.native.arithmetic import add_scaled, dot, softplus
+from hrqlbayes.native.routines import Doubles, Longs, run
 
 
 class Map(NamedTuple):
@@ -46,14 +46,6 @@ class Map(NamedTuple):
     """For the way back, five numbers a parameter: SD, mean, the link's slope, its log's slope, trust."""
 
 
-@inline
-def _softplus(u: float) -> tuple[float, float, float]:
-    """log(1 + e^u), its derivative, and one minus that."""
-    small = math.exp(-abs(u))
-    high, low = 1 / (1 + small), small / (1 + small)
-    return max(u, 0.0) + math.log1p(small), high if u > 0 else low, low if u > 0 else high
-
-
 def forward(table: Any) -> None:
     t = table[0]
     log_density, jacobian = 0.0, 1.0
@@ -70,10 +62,10 @@ def forward(table: Any) -> None:
         x = y = t.origin[j] + t.gain[j] * (mean + sd * t.z[j])
         slope, bend, width = 1.0, 0.0, t.width[j]
         if t.lower[j] > -math.inf:
-            excess, slope, bend = _softplus((y - t.lower[j]) / width)
+            excess, slope, bend = softplus((y - t.lower[j]) / width)
             x = t.lower[j] + width * excess
         if t.upper[j] < math.inf:
-            excess, beyond, within = _softplus((y - t.upper[j]) / width)
+            excess, beyond, within = softplus((y - t.upper[j]) / width)
             x, slope, bend = min(x - width * excess, t.upper[j]), slope * within, bend - beyond
         if t.lower[j] > -math.inf and t.upper[j] < math.inf:
             t.kept[5 * j + 2] = slope * -math.expm1((t.lower[j] - t.upper[j]) / width)
