@@ -103,9 +103,9 @@ class Estimates(NotedTable):
                 "This table has been changed or stored since it was made, so its rows may no longer be those "
                 "of its draws. Ask the fit for the table again, take the draws, and change those."
             )
-        if len(self) * per_row > MAX_NUMBERS:
+        if (size := len(self) * per_row) > MAX_NUMBERS:
             raise ModelError(
-                f"That makes {len(self) * per_row:,} numbers; the limit is {MAX_NUMBERS:,}. Ask for fewer rows."
+                f"That makes {size:,} numbers; the limit is {MAX_NUMBERS:,}. Ask for fewer rows."
             )
         return joint
 

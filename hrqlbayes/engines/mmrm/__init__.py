@@ -1,0 +1,1 @@
+"""Generalised least squares with an estimated covariance between visits: the MMRM, and robust answers."""

@@ -1,0 +1,149 @@
+"""The covariance of one person's scores, as a function of parameters θ and of pairs of visits."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from hrqlbayes._types import Floats, Ints
+
+type Pattern = Literal["unstructured", "toeplitz", "ar1", "exchangeable"]
+
+#: The least variance of a working covariance, where the scores have a variance of 1. It keeps that
+#: covariance invertible when everyone has the same score at a visit, or the same change between two.
+_FLOOR = 1e-6
+
+
+class Derivative(NamedTuple):
+    """A term of the Jacobian: each entry of the covariance moves by `value` with the parameter at `place`."""
+
+    place: Ints
+    value: Floats
+
+
+class Structure(Protocol):
+    @property
+    def penalty(self) -> Floats:
+        """For each parameter, the precision of a weak pull toward its starting value; 0 for none."""
+
+    def start(self, sd: Floats, correlation: float) -> Floats:
+        """Parameters near these SDs by visit, and near one correlation between all visits."""
+
+    def __call__(self, theta: Floats, t: Ints, s: Ints) -> tuple[Floats, list[Derivative]]:
+        """The covariance of the visits `t` and `s`, which broadcast, and its Jacobian."""
+
+
+def _by_group(values: Floats, group: Ints) -> Floats:
+    return np.bincount(group, values) / np.bincount(group)
+
+
+@dataclass(frozen=True, eq=False)
+class Scheduled:
+    """Σ[t, s] = σ[t] σ[s] ρ[t, s] ** power[t, s]. θ holds the distinct log σ, then the distinct artanh ρ."""
+
+    #: By visit, which σ it has; by pair of visits, which ρ and its power.
+    sd_index: Ints
+    correlation_index: Ints
+    power: Ints
+
+    @classmethod
+    def of(cls, pattern: Pattern, visits: int, *, one_sd: bool = False) -> Self:
+        """Lags are counted in visits."""
+        t, s = np.indices((visits, visits))
+        lag, later = np.abs(t - s), np.maximum(t, s)
+        index = {"unstructured": later * (later - 1) // 2 + np.minimum(t, s), "toeplitz": lag - 1}
+        return cls(
+            sd_index=np.zeros(visits, dtype=np.int64) if one_sd else np.arange(visits),
+            correlation_index=np.where(lag > 0, index.get(pattern, 0), 0),
+            power=lag if pattern == "ar1" else np.minimum(lag, 1),
+        )
+
+    @property
+    def n_sds(self) -> int:
+        return int(self.sd_index.max()) + 1
+
+    @property
+    def size(self) -> int:
+        return self.n_sds + int(self.correlation_index.max()) + 1
+
+    @property
+    def penalty(self) -> Floats:
+        return np.zeros(self.size)
+
+    def start(self, sd: Floats, correlation: float) -> Floats:
+        correlations = np.full(self.size - self.n_sds, np.arctanh(correlation))
+        return np.concatenate([_by_group(np.log(sd), self.sd_index), correlations])
+
+    def __call__(self, theta: Floats, t: Ints, s: Ints) -> tuple[Floats, list[Derivative]]:
+        sd, index = np.exp(theta[self.sd_index]), self.n_sds + self.correlation_index
+        rho, scale = np.tanh(theta[index]), np.outer(sd, sd)
+        covariance = (scale * rho**self.power)[t, s]
+        slope = scale * self.power * rho ** np.maximum(self.power - 1, 0) * (1 - rho**2)
+        return covariance, [
+            Derivative(self.sd_index[t], covariance),
+            Derivative(self.sd_index[s], covariance),
+            Derivative(index[t, s], slope[t, s]),
+        ]
+
+    def matrix(self, theta: Floats) -> Floats:
+        visits = np.arange(len(self.sd_index))
+        return self(theta, visits[:, None], visits)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Flexible:
+    """A working covariance for many visits, or for irregular times.
+
+    A score is a multiple b of the baseline's deviation, plus an error with SD σ that has a lasting part, a
+    part that decays with time, and noise. Each period of the follow-up has its own b and σ. Where every
+    visit is a period, b is the slope of ANCOVA. θ holds each log σ; each b, if there is a baseline; the log
+    odds of the lasting and the decaying part against the noise; and the log of the time of decay.
+    """
+
+    #: By visit: its time, on a span of 1, and its period. A baseline visit is a period of its own.
+    times: Floats
+    period: Ints
+    baseline: int | None
+
+    @property
+    def _periods(self) -> int:
+        return int(self.period.max()) + 1
+
+    @property
+    def penalty(self) -> Floats:
+        loadings = 0 if self.baseline is None else self._periods
+        return np.concatenate([np.full(self._periods + loadings, 0.05), np.full(3, 0.4)])
+
+    def start(self, sd: Floats, correlation: float) -> Floats:
+        sd, shares = _by_group(sd, self.period), [0.0, 0.0, np.log(0.25)]
+        if self.baseline is None:
+            return np.concatenate([np.log(sd), shares])
+        loading = correlation * sd
+        loading[self.period[self.baseline]] = sd[self.period[self.baseline]]
+        return np.concatenate([np.log(sd * np.sqrt(1 - correlation**2)), loading, shares])
+
+    def __call__(self, theta: Floats, t: Ints, s: Ints) -> tuple[Floats, list[Derivative]]:
+        periods, last = self._periods, len(theta) - 1
+        sd = np.exp(theta[self.period])
+        if self.baseline is not None:
+            sd[self.baseline] = 0
+        odds = np.exp([theta[-3], theta[-2], 0.0])
+        lasting, decaying, noise = odds / odds.sum()
+        distance, same = np.abs(self.times[t] - self.times[s]) * np.exp(-theta[-1]), t == s
+        scale = sd[t] * sd[s]
+        decay = scale * decaying * np.exp(-distance)
+        error = scale * (lasting + noise * same) + decay
+        covariance = error + _FLOOR * same
+        jacobian = [
+            Derivative(self.period[t], error),
+            Derivative(self.period[s], error),
+            Derivative(np.array(last - 2), lasting * (scale - error)),
+            Derivative(np.array(last - 1), decay - decaying * error),
+            Derivative(np.array(last), decay * distance),
+        ]
+        if self.baseline is None:
+            return covariance, jacobian
+        index = periods + self.period
+        loading = theta[index]
+        jacobian += [Derivative(index[t], loading[s]), Derivative(index[s], loading[t])]
+        return covariance + loading[t] * loading[s], jacobian

@@ -1,0 +1,74 @@
+"""Small-sample inference on the coefficients of an MMRM.
+
+The covariance is that of Kenward and Roger (1997, Biometrics 53:983) in its linear form, which does not
+depend on how θ is written. For one contrast their degrees of freedom are Satterthwaite's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hrqlbayes._types import Floats
+from hrqlbayes.engines.mmrm.blocks import patterns
+from hrqlbayes.engines.mmrm.gls import Likelihood, Whitened
+
+
+class SmallSample(NamedTuple):
+    """Coefficients are in units in which their unadjusted covariance is the identity."""
+
+    theta_covariance: Floats
+    covariance: Floats
+    """Of the coefficients: under REML widened for the estimation of θ, under ML the identity."""
+    sensitivity: Floats
+    """How the unadjusted covariance moves as θ takes each of its independent standard errors."""
+
+
+def _whitened_derivatives(own: Whitened, examples: np.ndarray, size: int) -> Floats:
+    """L⁻¹ ∂Σ/∂θ L⁻ᵀ for some people, by person and parameter."""
+    inverse = own.inverse_root[examples]
+    people, t, s = np.indices(inverse.shape, sparse=True)
+    dense = np.zeros((len(inverse), size, *inverse.shape[1:]))
+    for term in own.jacobian:
+        index, value = (np.broadcast_to(part, own.inverse_root.shape)[examples] for part in term)
+        dense[people, index, t, s] += value
+    return inverse[:, None] @ dense @ inverse.mT[:, None]
+
+
+def small_sample(at: Likelihood) -> SmallSample:
+    """Raises `LinAlgError` where the likelihood has no clear maximum."""
+    size, width = len(at.theta), len(at.coefficients)
+    expected, first, parts = np.zeros((size, size)), np.zeros((size, width, width)), []
+    for own in at.whitened:
+        pattern, columns = patterns(own.block), at.columns(own)
+        derivatives = _whitened_derivatives(own, np.unique(pattern, return_index=True)[1], size)
+        weight = np.bincount(pattern, own.block.weight)[:, None, None] * np.eye(columns.shape[1])
+        if at.reml:
+            np.subtract.at(weight, pattern, 2 * columns @ columns.mT)
+        expected += np.tensordot(weight[:, None] @ derivatives, derivatives, axes=([0, 2, 3], [0, 2, 3])) / 2
+        flat = columns.reshape(-1, width)
+        for k in range(size):
+            first[k] += flat.T @ (derivatives[pattern, k] @ columns).reshape(-1, width)
+        parts.append((pattern, columns, derivatives))
+    if at.reml:
+        expected += np.tensordot(first, first, axes=([1, 2], [1, 2])) / 2
+    observed = 2 * at.curvature.information - expected
+    root = np.linalg.inv(np.linalg.cholesky(observed))
+    sensitivity = np.tensordot(root, first, axes=1)
+
+    covariance = np.eye(width)
+    if at.reml:
+        covariance -= 2 * np.tensordot(sensitivity, sensitivity, axes=([0, 1], [0, 1]))
+        for pattern, columns, derivatives in parts:
+            stacked = (root @ derivatives.reshape(len(derivatives), size, -1)).reshape(
+                len(derivatives), -1, columns.shape[1]
+            )
+            squares = (stacked.mT @ stacked)[pattern]
+            covariance += 2 * np.tensordot(columns, squares @ columns, axes=([0, 1], [0, 1]))
+    return SmallSample(root.T @ root, covariance, sensitivity)
+
+
+def satterthwaite(gradients: Floats, sensitivity: Floats) -> Floats:
+    """The degrees of freedom of each answer, given its gradient in the coefficients as a row."""
+    spread = sum(np.vecdot(gradients @ own, gradients) ** 2 for own in sensitivity)
+    variance = np.vecdot(gradients, gradients)
+    return np.divide(2 * variance**2, spread, out=np.full_like(variance, np.inf), where=spread > 0)
