@@ -1,19 +1,20 @@
 """A model on a study, ready to be fitted."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
+from hrqlbayes.arguments import check_choice
 from hrqlbayes.data.study import Study
 from hrqlbayes.display import Printable
 from hrqlbayes.engines.mcmc import DRAWS
-from hrqlbayes.models import description
-from hrqlbayes.models.build import build_design
-from hrqlbayes.models.graph import pymc_model
-from hrqlbayes.models.priors import prior_blocks, sampler_prior
+from hrqlbayes.models.definition import Definition
+from hrqlbayes.models.design import Design
+from hrqlbayes.models.regression.definition import Regression
 from hrqlbayes.models.specification import Specification
 from hrqlbayes.results.boundary_sensitivity import SHIFTS, boundary_sensitivity
+from hrqlbayes.results.kinds import fit_class
 from hrqlbayes.results.mcmc_fit import MCMCFit
 from hrqlbayes.results.ml_fit import MLFit
 
@@ -21,11 +22,14 @@ from hrqlbayes.results.ml_fit import MLFit
 class Model(Printable):
     """A regression on a study, from `linear_regression` or `beta_regression`."""
 
-    def __init__(self, data: Study, spec: Specification) -> None:
-        self.data, self.spec = data, spec
-        self.design = build_design(data, spec)
-        if spec.priors is not None:
-            sampler_prior(prior_blocks(self.design))
+    def __init__(self, definition: Definition | Study, spec: Specification | None = None) -> None:
+        if not isinstance(definition, Definition):
+            assert spec is not None
+            definition = Regression.of(definition, spec)
+        self.definition: Definition = definition
+        self.data: Study = definition.inputs.study
+        self.spec: Any = definition.spec
+        self.design: Design = getattr(definition, "design", None)  # type: ignore[assignment]
 
     def sample(
         self,
@@ -36,6 +40,7 @@ class Model(Printable):
         seed: int | None = None,
         progress: bool = True,
         cores: int | None = None,
+        engine: Literal["auto", "compiled", "pymc"] = "auto",
     ) -> MCMCFit:
         """Draw from the posterior with NUTS, and check convergence.
 
@@ -57,11 +62,19 @@ class Model(Printable):
         cores
             How many chains run at once. By default as many as there are cores.
         """
-        return MCMCFit.sample(
-            self.design, draws=draws, tune=tune, chains=chains, seed=seed, cores=cores, progress=progress
+        fit: MCMCFit = fit_class(self.definition.kind, "MCMC").sample(
+            self.definition,
+            draws=draws,
+            tune=tune,
+            chains=chains,
+            seed=seed,
+            cores=cores,
+            progress=progress,
+            engine=engine,
         )
+        return fit
 
-    def maximize(self, *, nodes: int | None = None) -> MLFit:
+    def maximize(self, *, nodes: int | None = None, reml: bool = False) -> MLFit:
         """Fit by maximum likelihood, with the person effects integrated out by adaptive quadrature.
 
         A model with `monotone`, `state_effect`, `priors` or clusters needs `sample` instead. A search that
@@ -73,7 +86,9 @@ class Model(Printable):
             Gauss-Hermite nodes for each random effect; 1 is the Laplace approximation. By default the number
             is raised until more nodes change nothing. An uncensored linear model is exact without them.
         """
-        return MLFit.maximize(self.design, nodes)
+        check_choice("reml", reml, True, False)
+        fit: MLFit = fit_class(self.definition.kind, "ML").maximize(self.definition, nodes=nodes, reml=reml)
+        return fit
 
     def boundary_sensitivity(
         self, *, shifts: Sequence[float] = SHIFTS, seed: int | None = None
@@ -102,8 +117,12 @@ class Model(Printable):
         The coefficients are `beta`, along the dimension `term`; the other rows of `summary()` are scalar
         variables of the same names; the scores are `y`.
         """
-        return pymc_model(self.design, prior_blocks(self.design))
+        return self.definition.graph()
 
     def _parts(self) -> Sequence[str]:
-        terms = f"Terms: {', '.join(self.design.names)}"
-        return [f"{description.title(self.design)} (not fitted)", *description.sentences(self.design), terms]
+        definition = self.definition
+        return [
+            f"{definition.title} (not fitted)",
+            *definition.sentences(),
+            f"Terms: {', '.join(definition.names)}",
+        ]

@@ -11,16 +11,15 @@ import numpy as np
 
 from hrqlbayes._types import Floats
 from hrqlbayes.display import progress_bar
-from hrqlbayes.engines.compiled.arrays import ModelArrays
-from hrqlbayes.engines.compiled.prior import Prior
-from hrqlbayes.engines.compiled.target import Target
-from hrqlbayes.engines.nuts import STATISTICS, Settings, run_chain
-from hrqlbayes.errors import HrqlError
+from hrqlbayes.engines.engine import Chain, Engine
+from hrqlbayes.engines.nuts import STATISTICS, Settings
 from hrqlbayes.evaluation.convergence import convergence, split_r_hat
 from hrqlbayes.native.libraries import one_blas_thread, usable_cores
 
 DRAWS = 1000
 MAX_R_HAT, MAX_PERSON_R_HAT, MIN_ESS = 1.01, 1.05, 400
+#: Shorter chains have an R-hat above the limit by chance alone.
+_FEWEST_TO_RETRY = 50
 
 # Each attempt starts afresh. The later ones tune longer, take shorter steps and keep only every few draws.
 ATTEMPTS = (
@@ -88,22 +87,25 @@ def _progress_bar(shown: bool, chains: int, total: int, label: str) -> Iterator[
 
 
 def _run_chains(
-    target: Target, settings: Settings, seeds: list[Any], cores: int, with_effects: bool, callbacks: list[Any]
+    engine: Engine, settings: Settings, seeds: list[Any], cores: int, with_effects: bool, callbacks: list[Any]
 ) -> tuple[Floats, Floats | None, dict[str, Any]]:
-    problem, shape = target.problem, (len(seeds), settings.draws)
-    x = np.empty((*shape, problem.size))
-    effects = np.empty((*shape, problem.effects, problem.n_people), np.float32) if with_effects else None
+    shape = len(seeds), settings.draws
+    x = np.empty((*shape, engine.size))
+    effects = np.empty((*shape, *engine.effects_shape), np.float32) if with_effects else None
     stop = threading.Event()
 
-    def one(chain: int) -> dict[str, Any]:
+    def one(number: int) -> dict[str, Any]:
         if stop.is_set():
             return {}
-        rng = np.random.Generator(np.random.SFC64(seeds[chain]))
-        trace = run_chain(*target.chain(), settings, int(rng.integers(2**63)), stop, callbacks[chain])
-        x[chain] = target.shared(trace.values, rng)
-        if effects is not None:
-            target.likelihood.effects(trace.values, rng, effects[chain])
-        return trace.statistics
+        chain = Chain(
+            settings=settings,
+            rng=np.random.Generator(np.random.SFC64(seeds[number])),
+            stop=stop,
+            progress=callbacks[number],
+            effects=None if effects is None else effects[number],
+        )
+        x[number], statistics = engine.run_chain(chain)
+        return statistics
 
     with ThreadPoolExecutor(cores) as pool:
         try:
@@ -124,8 +126,7 @@ def check(monitored: Floats, effects: Floats | None, divergences: int) -> Checks
 
 
 def sample(
-    problem: ModelArrays,
-    prior: Prior,
+    engine: Engine,
     monitor: Callable[[Floats], Floats],
     *,
     seed: int | list[int],
@@ -137,41 +138,29 @@ def sample(
     progress: bool = False,
     enough: Callable[[Checks], bool] = lambda checks: checks.passed,
 ) -> Run:
-    """Draw from the posterior. `monitor` maps rows of shared parameters to the quantities to check.
+    """Draw from the posterior. `monitor` maps rows of the engine's draws to the quantities to check.
 
     The draws depend on `seed` alone, not on `cores`.
     """
     cores = min(cores or usable_cores(), chains)
+    with_effects = with_effects and engine.effects_shape[0] > 0
     attempts: list[Settings] = []
     with one_blas_thread():
-        target = Target(problem, prior)
         for settings, source in zip(ATTEMPTS, np.random.SeedSequence(seed).spawn(len(ATTEMPTS)), strict=True):
             least = settings.tune if attempts or tune is None else 0
             settings = settings._replace(draws=draws, tune=max(tune or 0, least))
-            if len(problem.groups) > 1:  # Their SDs trade off along curved ridges.
-                settings = settings._replace(short=False, target_accept=max(settings.target_accept, 0.88))
+            settings = engine.prepare(settings, len(attempts))
             attempts.append(settings)
             x = effects = None  # The last attempt's draws would double the peak memory.
             label = "Sampling" if len(attempts) == 1 else f"Sampling, attempt {len(attempts)}"
             with _progress_bar(progress, chains, settings.tune + draws * settings.thin, label) as callbacks:
-                try:
-                    x, effects, statistics = _run_chains(
-                        target,
-                        settings,
-                        source.spawn(chains),
-                        cores,
-                        with_effects and problem.effects > 0,
-                        callbacks,
-                    )
-                except RuntimeError as error:
-                    raise HrqlError(
-                        "The sampler found no point of finite density. Check that the priors allow the "
-                        "values that the data call for, and that the scores vary."
-                    ) from error
+                x, effects, statistics = _run_chains(
+                    engine, settings, source.spawn(chains), cores, with_effects, callbacks
+                )
             monitored = monitor(x.reshape(chains * draws, -1)).reshape(chains, draws, -1)
             checks = check(monitored, effects, int(statistics["diverging"].sum()))
             # No further attempt can make a run that is too short for the checks pass them.
-            if enough(checks) or chains * draws < MIN_ESS:
+            if enough(checks) or chains * draws < MIN_ESS or draws < _FEWEST_TO_RETRY:
                 break
     assert x is not None
     return Run(x, effects, statistics, checks, tuple(attempts))

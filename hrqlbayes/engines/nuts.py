@@ -14,6 +14,7 @@ from numba import types
 from hrqlbayes._types import Floats
 from hrqlbayes.engines.compiled.kernels import transport
 from hrqlbayes.engines.compiled.likelihood import KernelChain, Workspace
+from hrqlbayes.errors import HrqlError
 from hrqlbayes.native.cache import address_of
 from hrqlbayes.native.routines import Packed, chain, pointer_to, program
 
@@ -74,8 +75,8 @@ def _start_direct(
     table = Packed(transport.Callbacks(*programs, work.z, work.d_z, work.total, work.values))
     size, count, doubles = len(work.z), types.uint64, types.CPointer(types.float64)
     pointer = pointer_to(transport.Callbacks)
-    density = address_of(transport.log_density, types.int64(count, doubles, doubles, doubles, pointer))
-    expand = address_of(transport.expand, types.int64(count, count, doubles, doubles, pointer))
+    density = address_of(transport.log_density, types.intc(count, doubles, doubles, doubles, pointer))
+    expand = address_of(transport.expand, types.intc(count, count, doubles, doubles, pointer))
     sizes: dict[str, int] = {}
     model = lib.PyMcModel(
         lib.LogpFunc(density, table.address, (table, steps)),
@@ -184,6 +185,13 @@ def run_chain(
             if stop.is_set():
                 sampler.abort()
                 raise Stopped from None
+        except RuntimeError as error:
+            if "initial" not in str(error).lower():
+                raise HrqlError(f"The sampler stopped with this message: {error}") from error
+            raise HrqlError(
+                "The sampler found no point of finite density. Check that the priors allow the values that "
+                "the data call for, and that the scores vary."
+            ) from error
     (draws,), (statistics,) = sampler.take_results().get_arrow_trace()
 
     import pyarrow

@@ -6,18 +6,19 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
 import pandas as pd
 
 from hrqlbayes._table import with_notes
-from hrqlbayes._types import Bools, Floats, Ints
+from hrqlbayes._types import Bools, Floats
+from hrqlbayes.caveats import Caveat
 from hrqlbayes.data.study import Study
-from hrqlbayes.display import Printable
+from hrqlbayes.display import Printable, count
 from hrqlbayes.errors import ConvergenceWarning, warn
-from hrqlbayes.models import description
+from hrqlbayes.models.definition import Definition
 from hrqlbayes.models.design import Design
-from hrqlbayes.models.parameters import Parameters
-from hrqlbayes.models.specification import Specification
+from hrqlbayes.models.inputs import Inputs
+from hrqlbayes.models.predictor import Predictor
+from hrqlbayes.models.regression.definition import Regression
 from hrqlbayes.results.diagnostics import Diagnostics
 from hrqlbayes.results.uncertainty import Uncertainty
 
@@ -28,41 +29,65 @@ if TYPE_CHECKING:
 #: It returns the result and whether it converged, and can be sent to another process.
 type Refitter = Callable[[Bools, Bools | None, int], tuple[Uncertainty, bool]]
 
+#: A fit that loses more of its rows than this says so beside every result.
+_LARGE_LOSS = 0.1
+
+
+def as_definition(model: Definition | Design) -> Definition:
+    return Regression(model) if isinstance(model, Design) else model
+
 
 class BaseFit(Printable, ABC):
     method: ClassVar[str]
     """"MCMC", "ML" or "GEE"."""
 
     def __init__(
-        self, design: Design, uncertainty: Uncertainty, effects: Floats | None, diagnostics: Diagnostics
+        self,
+        definition: Definition | Design,
+        uncertainty: Uncertainty,
+        effects: Floats | None,
+        diagnostics: Diagnostics,
     ) -> None:
-        self.design, self.uncertainty, self._diagnostics = design, uncertainty, diagnostics
+        self.definition, self.uncertainty = as_definition(definition), uncertainty
+        self._diagnostics = diagnostics
         #: The person effects, shape (draws, effects, people); a single row of predictions for ML.
         self.effects = effects
+        self.design: Design = getattr(self.definition, "design", None)  # type: ignore[assignment]
+
+    @property
+    def inputs(self) -> Inputs:
+        """The rows that were fitted."""
+        return self.definition.inputs
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        """What the model predicts under each set of `parameters`."""
+        return self.definition.predictor(self.parameters, self.effects)
 
     @property
     def data(self) -> Study:
         """The study that was fitted."""
-        return self.design.study
+        return self.inputs.study
 
     @property
-    def spec(self) -> Specification:
+    def spec(self) -> Any:
         """The model's options."""
-        return self.design.spec
+        return self.definition.spec
 
     @property
-    def parameters(self) -> Parameters:
+    def parameters(self) -> Any:
         return self.uncertainty.parameters
 
     @property
     def dropped(self) -> pd.DataFrame:
         """Every row that was not fitted: `row`, `person` and `reason`."""
-        logs = [log for log in (self.data.dropped, self.design.dropped) if len(log)] or [self.data.dropped]
+        logs = [log for log in (self.data.dropped, self.inputs.dropped) if len(log)] or [self.data.dropped]
         return pd.concat(logs).sort_values("row", ignore_index=True)
 
     @property
     def title(self) -> str:
-        return f"{description.title(self.design)}, by {self.method}" if self.method != "GEE" else "Beta GEE"
+        title = self.definition.title
+        return title if self.method in title else f"{title}, by {self.method}"
 
     def diagnostics(self) -> Diagnostics:
         """The convergence checks: `.converged`, `.table`, and a sentence for each problem."""
@@ -75,34 +100,30 @@ class BaseFit(Printable, ABC):
 
     @property
     def caveats(self) -> list[str]:
-        """What belongs beside every result: a failure to converge, and the handling of the bounds."""
-        return [text for text in (self._diagnostics.warning, self.design.boundary_note) if text]
+        """What belongs beside every result: a failure to converge, lost rows, the handling of the bounds."""
+        caveats: list[str] = []
+        if not self._diagnostics.converged:
+            caveats.append(self._diagnostics.warning)
+        lost = len(self.inputs.dropped)
+        if (share := lost / (lost + len(self.inputs.y))) > _LARGE_LOSS:
+            text = (
+                f"{count(lost, 'row')} with a score ({share:.0%}) could not be fitted for want of a "
+                "covariate. fit.dropped lists them."
+            )
+            caveats.append(Caveat(text, "rows_lost"))
+        return [*caveats, *self.definition.caveats]
 
     def annotate(self, table: pd.DataFrame, *notes: str) -> pd.DataFrame:
         """The table, printing with these notes and the fit's caveats beneath it."""
         return with_notes(table, [*notes, *self.caveats])
-
-    def predictor(
-        self, rows: Ints | slice, parameters: Parameters | None = None, effects: Floats | None = None
-    ) -> Floats:
-        """The predictor of fitted rows with each person's own effect, shape (rows, sets)."""
-        design, effects = self.design, self.effects if effects is None else effects
-        eta = design.fitted_predictor(self.parameters if parameters is None else parameters, rows)
-        if effects is not None:
-            people, index = np.unique(design.person[rows], return_inverse=True)
-            own = np.ascontiguousarray(effects[:, :, people].T)
-            eta += own[index, 0]
-            if design.time is not None:
-                eta += own[index, 1] * design.time[rows, None]
-        return eta
 
     @abstractmethod
     def summary(self) -> pd.DataFrame:
         """The estimate, SD and 95% interval of each term."""
 
     @abstractmethod
-    def refit(self, design: Design) -> Self:
-        """Another design, fitted in the same way."""
+    def refit(self, definition: Any, /) -> Self:
+        """Another definition, fitted in the same way."""
 
     @abstractmethod
     def refitter(self) -> Refitter:
@@ -114,7 +135,7 @@ class BaseFit(Printable, ABC):
 
     @classmethod
     @abstractmethod
-    def restore(cls, design: Design, groups: dict[str, Any]) -> Self:
+    def restore(cls, definition: Any, groups: dict[str, Any], /) -> Self:
         """The inverse of `groups`."""
 
     @cached_property
@@ -122,7 +143,7 @@ class BaseFit(Printable, ABC):
         """The fit as a tree that ArviZ and xarray take as it is."""
         import xarray as xr
 
-        observed = xr.Dataset({"y": ("row", self.design.y.copy())}, {"row": self.design.rows})
+        observed = xr.Dataset({"y": ("row", self.inputs.y.copy())}, {"row": self.inputs.positions})
         return xr.DataTree.from_dict({**self.groups(), "observed_data": observed})
 
     def _details(self) -> list[str]:
@@ -133,7 +154,7 @@ class BaseFit(Printable, ABC):
         text = [
             self.title,
             checks.warning,
-            *description.sentences(self.design),
+            *self.definition.sentences(),
             *self._details(),
             *checks.notes,
         ]

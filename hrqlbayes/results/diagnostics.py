@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from hrqlbayes.caveats import Caveat
 from hrqlbayes.display import Printable, count
 from hrqlbayes.engines.mcmc import MAX_R_HAT, MIN_ESS, Checks
 from hrqlbayes.engines.nuts import Settings
@@ -39,7 +40,9 @@ class Diagnostics(Printable):
     @property
     def warning(self) -> str:
         """What to show beside any result of the fit: empty if it converged."""
-        return " ".join(["NOT CONVERGED: do not use these results.", *self.problems]) if self.problems else ""
+        if self.converged:
+            return ""
+        return Caveat(" ".join(["NOT CONVERGED: do not use these results.", *self.problems]), "unconverged")
 
     def _parts(self) -> Sequence[str | pd.DataFrame]:
         return ["Converged" if self.converged else "NOT CONVERGED", *self.problems, *self.notes, self.table]

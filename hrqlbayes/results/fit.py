@@ -1,31 +1,54 @@
 """The questions that a fit answers, whatever its method. Each is a function in a module of its own."""
 
+from types import MethodType
 from typing import Any
 
 import pandas as pd
 
-from hrqlbayes.models.valuation_design import ValuationDesign
+from hrqlbayes.data.scores import Scores
+from hrqlbayes.errors import ModelError
+from hrqlbayes.models.predictor import Mean
 from hrqlbayes.results.base_fit import BaseFit
-from hrqlbayes.results.checks.criteria import criteria, with_log_likelihood
+from hrqlbayes.results.checks.criteria import criteria
 from hrqlbayes.results.checks.cross_validation import cross_validate
 from hrqlbayes.results.checks.predictive import predictive_check
-from hrqlbayes.results.checks.residuals import errors, person_effects, residuals, state_table
+from hrqlbayes.results.checks.residuals import errors, person_effects, residuals
 from hrqlbayes.results.odds_ratios import odds_ratios
-from hrqlbayes.results.scores.means import adjusted_means, changes, contrast
-from hrqlbayes.results.scores.qalys import qalys
+from hrqlbayes.results.scores.answers import ScoreAnswers
 from hrqlbayes.results.scores.score_prediction import predict_scores
-from hrqlbayes.results.scores.tipping import tipping_point
 from hrqlbayes.results.storage import save
-from hrqlbayes.results.valuations.agreement import task_agreement
-from hrqlbayes.results.valuations.exclusions import exclusion_sensitivity
-from hrqlbayes.results.valuations.state_prediction import predict_states
-from hrqlbayes.results.valuations.value_set import value_set
+from hrqlbayes.results.valuations.answers import ValuationAnswers
+
+
+class NotOfferedError(ModelError, AttributeError):
+    """A call that belongs to another kind of fit. As an AttributeError, it keeps `hasattr` true to `dir`."""
 
 
 class Fit(BaseFit):
     """A fitted model, from `Model.sample`, `Model.maximize`, `beta_gee` or `load`."""
 
-    def predict(self, new: Any = None, *, mean: str = "population") -> pd.DataFrame:
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or hasattr(type(self), name):
+            return object.__getattribute__(self, name)
+        if hasattr(ScoreAnswers, name):
+            if isinstance(self.data, Scores):
+                return MethodType(getattr(ScoreAnswers, name), self)
+            raise NotOfferedError(
+                f"{name}() is for scores, from hb.read_scores. For a valuation study, give predict() a "
+                "table of states and covariates, or use value_set()."
+            )
+        if hasattr(ValuationAnswers, name):
+            advice = (
+                " For scores use adjusted_means() or residuals()." if isinstance(self.data, Scores) else ""
+            )
+            raise NotOfferedError(f"{name}() needs a valuation study, from hb.read_valuations.{advice}")
+        if name == "with_log_likelihood":
+            raise NotOfferedError(f"A fit by {self.method} has no draws. Use sample().")
+        return object.__getattribute__(self, name)
+
+    def predict(
+        self, new: Any = None, *, mean: Mean = "population", robust: bool | None = None
+    ) -> pd.DataFrame:
         """The mean score with its SD and 95% interval, a row for each row or state given, in that order.
 
         Parameters
@@ -36,30 +59,14 @@ class Fit(BaseFit):
         mean
             "population" integrates the random effects out; "median_person" sets them to zero.
         """
-        predict = predict_states if isinstance(self.design, ValuationDesign) else predict_scores
-        return predict(self, new, mean=mean)
+        options: dict[str, Any] = {"mean": mean} if robust is None else {"mean": mean, "robust": robust}
+        return predict_scores(self, new, **options)
 
-    # How well it fits
     criteria = criteria
-    with_log_likelihood = with_log_likelihood
     errors = errors
     residuals = residuals
     person_effects = person_effects
     predictive_check = predictive_check
     cross_validate = cross_validate
     odds_ratios = odds_ratios
-
-    # Valuation studies
-    value_set = value_set
-    state_table = state_table
-    task_agreement = task_agreement
-    exclusion_sensitivity = exclusion_sensitivity
-
-    # Scores over time
-    adjusted_means = adjusted_means
-    contrast = contrast
-    changes = changes
-    qalys = qalys
-    tipping_point = tipping_point
-
     save = save

@@ -15,10 +15,13 @@ from hrqlbayes.engines.compiled.maximize import Maximum, maximize
 from hrqlbayes.errors import ModelError
 from hrqlbayes.families.normal import Normal
 from hrqlbayes.models.design import Design
+from hrqlbayes.models.regression.definition import Regression
 from hrqlbayes.models.valuation_design import ValuationDesign
 from hrqlbayes.results.base_fit import Refitter
 from hrqlbayes.results.diagnostics import Diagnostics
+from hrqlbayes.results.scores.answers import ScoreAnswers
 from hrqlbayes.results.uncertainty import Uncertainty
+from hrqlbayes.results.valuations.answers import ValuationAnswers
 from hrqlbayes.results.wald_fit import WaldFit, delta_method, search_diagnostics, stored
 
 
@@ -108,19 +111,38 @@ class MLFit(WaldFit):
 
     method = "ML"
 
-    def __init__(self, design: Design, maximum: Maximum, asked_nodes: int | None) -> None:
+    definition: Regression
+
+    def __init__(self, definition: Regression, maximum: Maximum, asked_nodes: int | None) -> None:
+        design = definition.design
         uncertainty = delta_method(maximum.x, maximum.covariance, design.parameters)
         effects = maximum.effects[None] if design.effects else None
-        super().__init__(design, uncertainty, effects, _diagnose(design, maximum))
+        super().__init__(definition, uncertainty, effects, _diagnose(design, maximum))
         self._maximum, self._asked_nodes = maximum, asked_nodes
         self.effect_sd = maximum.effect_sd if design.effects else None
         self.log_likelihood, self.nodes = float(maximum.log_likelihood), int(maximum.nodes)
 
     @classmethod
-    def maximize(cls, design: Design, nodes: int | None = None) -> Self:
-        if reason := obstacle(design):
+    def _class_for(cls, definition: Regression) -> Any:
+        """The subclass that offers the answers for this kind of study."""
+        return ValuationMLFit if isinstance(definition.design, ValuationDesign) else ScoreMLFit
+
+    @classmethod
+    def maximize(cls, definition: Regression | Design, nodes: int | None = None, reml: bool = False) -> Self:
+        definition = Regression(definition) if isinstance(definition, Design) else definition
+        if reml:
+            raise ModelError(
+                "reml=True is for a linear model of scores with covariance=, such as covariance='unstructured'."
+            )
+        if reason := obstacle(definition.design):
             raise ModelError(reason)
-        return cls(design, maximize(design.problem, nodes), nodes).warn_if_unconverged()
+        fit: Self = cls._class_for(definition)(definition, maximize(definition.design.problem, nodes), nodes)
+        return fit.warn_if_unconverged()
+
+    @property
+    def _tested(self) -> list[str]:
+        of_dispersion = f"log_{self.design.family.dispersion_name}:"
+        return [*super()._tested, *(name for name in self.design.names if name.startswith(of_dispersion))]
 
     def summary(self) -> pd.DataFrame:
         """By term: the estimate, its standard error (`sd`) and a 95% Wald interval.
@@ -166,8 +188,8 @@ class MLFit(WaldFit):
         null = maximize(ModelArrays(family, design.y, design.person, (constant,), constant, int(repeated)))
         return float(null.log_likelihood) if null.converged else math.nan
 
-    def refit(self, design: Design) -> Self:
-        return self.maximize(design, self._asked_nodes)
+    def refit(self, definition: Regression | Design) -> Self:
+        return self.maximize(definition, self._asked_nodes)
 
     def refitter(self) -> Refitter:
         usable = self._maximum.converged and not self._maximum.at_boundary
@@ -202,7 +224,8 @@ class MLFit(WaldFit):
         return stored(arrays, attributes)
 
     @classmethod
-    def restore(cls, design: Design, groups: dict[str, Any]) -> Self:
+    def restore(cls, definition: Regression, groups: dict[str, Any]) -> Self:
+        design = definition.design
         group, none = groups["estimates"], np.zeros((0, len(design.people)))
         attributes = group.attrs
         maximum = Maximum(
@@ -216,4 +239,13 @@ class MLFit(WaldFit):
             converged=bool(attributes["converged"]),
             at_boundary=tuple(name for name in attributes["at_boundary"].split() if name != "none"),
         )
-        return cls(design, maximum, int(attributes["asked_nodes"]) or None)
+        fit: Self = cls._class_for(definition)(definition, maximum, int(attributes["asked_nodes"]) or None)
+        return fit
+
+
+class ValuationMLFit(ValuationAnswers, MLFit):
+    """Maximum-likelihood estimates of a model of a valuation study."""
+
+
+class ScoreMLFit(ScoreAnswers, MLFit):
+    """Maximum-likelihood estimates of a model of scores."""

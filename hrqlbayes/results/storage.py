@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -12,16 +11,13 @@ import pandas as pd
 
 from hrqlbayes.data.study import Study
 from hrqlbayes.errors import StorageError
-from hrqlbayes.models.build import build_design
-from hrqlbayes.models.specification import Specification
+from hrqlbayes.results import kinds
 from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.netcdf import PathLike, as_storage_error, read_tree, versions, write_tree
 
 if TYPE_CHECKING:
     from xarray import Dataset
 
-# A name from a file is only ever looked up here.
-_FITS = {"MCMC": ("mcmc_fit", "MCMCFit"), "ML": ("ml_fit", "MLFit"), "GEE": ("gee_fit", "GEEFit")}
 _loaded: WeakKeyDictionary[BaseFit, dict[str, str]] = WeakKeyDictionary()
 
 
@@ -68,10 +64,11 @@ def save(fit: BaseFit, path: PathLike) -> None:
     """
     study, tables = fit.data.to_parts()
     meta = {
+        "model": fit.definition.kind,
         "method": fit.method,
         "specification": fit.spec.to_dict(),
         "seed": getattr(fit, "seed", None),
-        "terms": list(fit.design.names),
+        "terms": list(fit.definition.names),
         "data_hash": fit.data.fingerprint,
         "fitted_with": fitted_with(fit),
         "study": study,
@@ -82,25 +79,26 @@ def save(fit: BaseFit, path: PathLike) -> None:
     write_tree(path, "fit", meta, groups | {f"study_{name}": _as_group(t) for name, t in tables.items()})
 
 
-def _restore_fit(meta: Mapping[str, Any], groups: Mapping[str, Dataset]) -> Any:
+def _restore_fit(meta: Mapping[str, Any], groups: Mapping[str, Dataset], code: Any) -> Any:
     own = {name: group for name, group in groups.items() if not name.startswith("study_")}
     tables = {name.removeprefix("study_"): _as_table(groups[name]) for name in groups if name not in own}
     study = Study.from_parts(meta["study"], tables)
     if study.fingerprint != meta["data_hash"]:
         raise ValueError("its data are not those that were fitted. Fit the model again.")
-    design = build_design(study, Specification.from_dict(meta["specification"]))
-    if list(design.names) != meta["terms"]:
+    kind = meta.get("model", "regression")
+    definition = kinds.definition_class(kind).restore(study, meta["specification"], code)
+    if list(definition.names) != meta["terms"]:
         raise ValueError(
             f"it was fitted with the terms {', '.join(meta['terms'])}, but its specification now gives "
-            f"{', '.join(design.names)}. Fit the model again."
+            f"{', '.join(definition.names)}. Fit the model again."
         )
-    module, name = _FITS[meta["method"]]
-    fit = getattr(importlib.import_module(f"hrqlbayes.results.{module}"), name).restore(design, own)
+    model = definition.design if meta["method"] == "GEE" else definition
+    fit = kinds.fit_class(kind, meta["method"]).restore(model, own)
     _loaded[fit] = meta["fitted_with"]
     return fit
 
 
-def load(path: PathLike) -> Any:
+def load(path: PathLike, *, model: Any = None) -> Any:
     """Open a file from ``fit.save`` or ``value_set.save``. No code in the file is ever run.
 
     Returns
@@ -118,4 +116,6 @@ def load(path: PathLike) -> Any:
     if kind not in ("fit", "value_set"):
         raise StorageError(f"{path} holds a {kind!r}, which this release does not know. Upgrade hrqlbayes.")
     with as_storage_error(path, "cannot be loaded."):
-        return _restore_fit(meta, groups) if kind == "fit" else value_set.ValueSet.restore(meta, groups)
+        return (
+            _restore_fit(meta, groups, model) if kind == "fit" else value_set.ValueSet.restore(meta, groups)
+        )

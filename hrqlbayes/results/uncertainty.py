@@ -1,6 +1,6 @@
 """From sets of parameter values to estimates and intervals.
 
-Every answer (a mean, a contrast, a QALY) is one function of `Parameters`, which gives an array of shape
+Every answer (a mean, a contrast, a QALY) is one function of a model's parameters, which gives an array of shape
 (answers, sets). The sets are posterior draws, or the points that the delta method needs.
 """
 
@@ -15,15 +15,15 @@ import pandas as pd
 
 from hrqlbayes._types import Floats
 from hrqlbayes.evaluation.quantiles import summarise
-from hrqlbayes.models.parameters import Parameters
+from hrqlbayes.models.predictor import ParameterSets
 
 COLUMNS = ["estimate", "sd", "lower", "upper"]
 _STEP = 1e-3  # In standard errors.
 
 
 @dataclass(frozen=True, eq=False)
-class Uncertainty(ABC):
-    parameters: Parameters
+class Uncertainty[P: ParameterSets](ABC):
+    parameters: P
 
     @abstractmethod
     def estimate(self, values: Floats) -> Floats:
@@ -45,7 +45,7 @@ class Uncertainty(ABC):
         return pd.DataFrame(self.summarise(values, within), index=index, columns=COLUMNS)
 
 
-class Posterior(Uncertainty):
+class Posterior[P: ParameterSets](Uncertainty[P]):
     def estimate(self, values: Floats) -> Floats:
         return values.mean(axis=-1, dtype=np.float64)
 
@@ -60,16 +60,14 @@ class Posterior(Uncertainty):
 
 
 @dataclass(frozen=True, eq=False)
-class DeltaMethod(Uncertainty):
+class DeltaMethod[P: ParameterSets](Uncertainty[P]):
     """The sets are the estimate, then a small step up each principal direction, then the same steps down."""
 
     df: float = np.inf
     """The degrees of freedom of the t distribution behind the intervals."""
 
     @classmethod
-    def around(
-        cls, x: Floats, covariance: Floats, name: Callable[[Floats], Parameters], df: float = np.inf
-    ) -> Self:
+    def around(cls, x: Floats, covariance: Floats, name: Callable[[Floats], P], df: float = np.inf) -> Self:
         sd = np.sqrt(np.maximum(np.diag(covariance), 0))
         unit = np.where(sd > 0, sd, 1.0)
         values, vectors = np.linalg.eigh(covariance / np.outer(unit, unit))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats
-from hrqlbayes.models.parameters import Parameters
+from hrqlbayes.models.predictor import ParameterSets
 from hrqlbayes.results.diagnostics import Diagnostics
 from hrqlbayes.results.fit import Fit
 from hrqlbayes.results.uncertainty import DeltaMethod
@@ -22,7 +22,7 @@ class _WithoutErrors(DeltaMethod):
 
 
 def delta_method(
-    x: Floats, covariance: Floats, name: Callable[[Floats], Parameters], df: float = math.inf
+    x: Floats, covariance: Floats, name: Callable[[Floats], ParameterSets], df: float = math.inf
 ) -> DeltaMethod:
     """`DeltaMethod.around`, also for a search that ended without a covariance."""
     if np.isfinite(covariance).all():
@@ -47,16 +47,19 @@ def stored(arrays: dict[str, tuple[tuple[str, ...], Floats]], attributes: dict[s
 class WaldFit(Fit):
     uncertainty: DeltaMethod
 
+    @property
+    def _tested(self) -> list[str]:
+        """The rows of the summary for which zero is an interior value."""
+        return list(self.inputs.terms)
+
     def tests(self) -> pd.DataFrame:
         """Wald tests that each coefficient is zero: `estimate`, `sd`, the statistic `z` and a two-sided `p`.
 
         With a small-sample correction the statistic is `t`. Spreads and cutpoints are not tested: zero is
         no interior value of an SD, so compare models with and without it by AIC.
         """
-        design, df = self.design, self.uncertainty.df
-        first = len(design.terms) + 1
-        names = [*design.terms, *design.names[first : first + len(design.dispersion_terms) - 1]]
-        table = pd.DataFrame(self.summary()).loc[names, ["estimate", "sd"]]
+        df = self.uncertainty.df
+        table = pd.DataFrame(self.summary()).loc[self._tested, ["estimate", "sd"]]
         ratio = table["estimate"] / table["sd"]
         if math.isinf(df):
             return self.annotate(table.assign(z=ratio, p=(ratio.abs() / math.sqrt(2)).map(math.erfc)))

@@ -13,12 +13,11 @@ from hrqlbayes.display import PALETTE, Printable, count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.errors import prediction_errors
 from hrqlbayes.evaluation.quantiles import blocks
-from hrqlbayes.models.valuation_design import ValuationDesign
+from hrqlbayes.models.inputs import ValuationInputs, cell_numbers
+from hrqlbayes.models.predictor import Cases, People
 from hrqlbayes.results import panels
 from hrqlbayes.results.base_fit import BaseFit
-from hrqlbayes.results.checks.expected import observable_mean, recorded
 from hrqlbayes.results.uncertainty import COLUMNS
-from hrqlbayes.results.valuations.state_prediction import predict_states
 
 #: This many draws leave a Monte Carlo error of 3% of a fitted value's SD.
 _ENOUGH_DRAWS = 1000
@@ -28,35 +27,15 @@ _fitted: WeakKeyDictionary[BaseFit, Floats] = WeakKeyDictionary()
 def _fitted_values(fit: BaseFit) -> Floats:
     """The predictor and the mean of each fitted row with the person's own effects, shape (2, rows)."""
     if fit not in _fitted:
-        design, step = fit.design, max(len(fit.parameters) // _ENOUGH_DRAWS, 1)
+        step = max(len(fit.parameters) // _ENOUGH_DRAWS, 1)
         sets = slice(None, None, step) if fit.method == "MCMC" else slice(1)
         p, effects = fit.parameters.map(lambda a: a[sets]), None if fit.effects is None else fit.effects[sets]
-        values = np.empty((2, len(design.y)))
-        for rows in blocks(len(design.y), len(p)):
-            eta = fit.predictor(rows, p, effects)
-            values[:, rows] = (
-                eta.mean(axis=1),
-                observable_mean(design, p, rows, eta, np.zeros(len(p))).mean(axis=1),
-            )
+        predictor, values = fit.definition.predictor(p, effects), np.empty((2, len(fit.inputs.y)))
+        for rows in blocks(len(fit.inputs.y), len(p)):
+            values[0, rows] = predictor.linear_predictor(rows).mean(axis=1)
+            values[1, rows] = predictor.fitted_mean(rows, "own").mean(axis=1)
         _fitted[fit] = values
     return _fitted[fit]
-
-
-def _censored_state_means(fit: BaseFit, design: ValuationDesign) -> pd.DataFrame:
-    """The population mean of the censored values of each valued state."""
-    p, problem, family = fit.parameters, design.additive, design.family
-    by_severity = design.spec.dispersion == "severity"
-    key = problem.parts[1].index if design.covariates.names else np.zeros_like(design.state)
-    key = key if by_severity else key * len(problem.dispersion.matrix) + problem.dispersion.index
-    _, first, pattern = np.unique(key, return_index=True, return_inverse=True)
-    weights, leading = np.bincount(pattern, design.person_weights), len(design.leading_terms)
-    states, sd = design.states.predictor(design.state_levels, p), design.random_sd(p)
-    of_state, means = np.unique(design.state, return_index=True)[1], np.zeros(states.shape)
-    for row, weight in zip(first, weights, strict=True):
-        shift = p.beta[:, leading:] @ problem.design(np.array([row]))[0, leading:]
-        dispersion = design.fitted_dispersion(p, of_state if by_severity else np.array([row]))
-        means += weight * family.observable_mean(states + shift, dispersion, p.cuts, sd)
-    return fit.uncertainty.table(means, design.state_labels)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -99,21 +78,25 @@ class StateTable(Printable):
 
 def state_table(fit: BaseFit) -> StateTable:
     """The observed and the predicted mean of each valued state: `.table` and `.plot()`."""
-    design = fit.design
-    if not isinstance(design, ValuationDesign):
+    inputs = fit.inputs
+    if not isinstance(inputs, ValuationInputs):
         raise ModelError(
             "state_table() needs a valuation study. For scores use adjusted_means() or residuals()."
         )
-    if design.spec.censored_below is None:
-        predicted = predict_states(fit)
+    if inputs.censored_below is None:
+        frame = inputs.frame[list(inputs.variables)]
+        cell = cell_numbers(frame)
+        people = People(
+            frame.iloc[np.unique(cell, return_index=True)[1]], np.bincount(cell, inputs.row_shares)
+        )
+        states = Cases(pd.DataFrame(index=inputs.state_labels), inputs.state_levels)
+        predicted = fit.uncertainty.summarise(fit.predictor.mean(states, people), fit.definition.limits)
     else:
-        predicted = _censored_state_means(fit, design)
-    table = (
-        pd.Series(recorded(design)).groupby(design.state).agg(n="size", observed="mean", observed_sd="std")
-    )
-    table[COLUMNS] = predicted[COLUMNS].to_numpy()
+        predicted = fit.uncertainty.summarise(fit.predictor.recorded_state_means())
+    table = pd.Series(inputs.recorded).groupby(inputs.state).agg(n="size", observed="mean", observed_sd="std")
+    table[COLUMNS] = predicted
     return StateTable(
-        fit.annotate(table.set_axis(pd.Index(design.state_labels, name="state"))), tuple(fit.caveats)
+        fit.annotate(table.set_axis(pd.Index(inputs.state_labels, name="state"))), tuple(fit.caveats)
     )
 
 
@@ -123,8 +106,8 @@ def errors(fit: BaseFit) -> pd.DataFrame:
     Row `observation` uses each person's own random effect. For valuations, row `state` holds each state's
     observed mean against its predicted population mean. Scores count as they were read, before any shift.
     """
-    rows = {"observation": prediction_errors(recorded(fit.design), _fitted_values(fit)[1])}
-    if isinstance(fit.design, ValuationDesign):
+    rows = {"observation": prediction_errors(fit.inputs.recorded, _fitted_values(fit)[1])}
+    if isinstance(fit.inputs, ValuationInputs):
         rows["state"] = state_table(fit).errors
     return fit.annotate(pd.DataFrame(rows).T)
 
@@ -177,11 +160,11 @@ def residuals(fit: BaseFit) -> Residuals:
 
     A model without person effects, such as a GEE, has its population mean as the fitted value.
     """
-    design, study, (predictor, fitted) = fit.design, fit.data, _fitted_values(fit)
-    within = "state" if isinstance(design, ValuationDesign) else getattr(study, "time", None)
-    keys, observed = design.table[[study.person, *filter(None, [within])]], recorded(design)
+    inputs, study, (predictor, fitted) = fit.inputs, fit.data, _fitted_values(fit)
+    within = "state" if isinstance(inputs, ValuationInputs) else getattr(study, "time", None)
+    keys, observed = inputs.table[[study.person, *filter(None, [within])]], inputs.recorded
     own = {"observed": observed, "predictor": predictor, "fitted": fitted, "residual": observed - fitted}
-    table = keys.assign(**own).set_axis(pd.Index(study.source_rows[design.rows], name="row"))
+    table = keys.assign(**own).set_axis(pd.Index(study.source_rows[inputs.positions], name="row"))
     outside = int(np.sum((fitted < study.bounds[0]) | (fitted > study.bounds[1])))
     return Residuals(fit.annotate(table.sort_index(kind="stable")), outside, tuple(fit.caveats))
 
@@ -192,11 +175,11 @@ def person_effects(fit: BaseFit) -> pd.DataFrame:
     With a random slope the index is (`effect`, person), for the effects "intercept" and "slope". Under
     maximum likelihood the SD takes the other parameters as known.
     """
-    if fit.effects is None or not fit.design.effects:
+    if fit.effects is None or not fit.definition.effect_names:
         raise ModelError("This model has no person effects. Fit a regression with random_effects=True.")
-    index = pd.Index(fit.design.people, name=fit.data.person_kind)
-    if fit.design.effects == 2:
-        index = pd.MultiIndex.from_product([pd.Index(["intercept", "slope"], name="effect"), index])
+    index = pd.Index(fit.inputs.people, name=fit.data.person_kind)
+    if len(names := fit.definition.effect_names) > 1:
+        index = pd.MultiIndex.from_product([pd.Index(names, name="effect"), index])
     values = fit.effects.reshape(len(fit.effects), -1)
     if fit.method == "MCMC":
         table = fit.uncertainty.table(values.T, index)
@@ -205,4 +188,6 @@ def person_effects(fit: BaseFit) -> pd.DataFrame:
         table = pd.DataFrame(
             np.column_stack([mode, sd, mode - 1.959964 * sd, mode + 1.959964 * sd]), index, COLUMNS
         )
-    return fit.annotate(table, *["The effects are on the logit scale."] * (fit.design.family.link == "logit"))
+    if fit.definition.link == "logit":
+        return fit.annotate(table, "The effects are on the logit scale.")
+    return fit.annotate(table)

@@ -1,0 +1,54 @@
+"""The compiled kernels as an engine for a design."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from hrqlbayes._types import Bools, Floats
+from hrqlbayes.engines import nuts
+from hrqlbayes.engines.compiled.arrays import ModelArrays
+from hrqlbayes.engines.compiled.prior import Prior
+from hrqlbayes.engines.compiled.target import Target
+from hrqlbayes.engines.engine import Chain, Engine
+from hrqlbayes.models.design import Design
+from hrqlbayes.models.parameters import Parameters
+from hrqlbayes.models.priors import prior_blocks, sampler_prior
+
+
+class CompiledEngine(Engine[Parameters]):
+    name = "compiled"
+
+    def __init__(
+        self, design: Design, problem: ModelArrays | None = None, prior: Prior | None = None
+    ) -> None:
+        self._design = design
+        self._problem = design.problem if problem is None else problem
+        self._prior = sampler_prior(prior_blocks(design)) if prior is None else prior
+        self.size = self._problem.size
+        self.effects_shape = self._problem.effects, self._problem.n_people
+        # A fold's prediction must reach a bulk ESS of 400. Groups of effects mix more slowly.
+        self.fold_length = 40, 800 if self._problem.groups else 400
+
+    def keeping(self, rows: Bools, choices: Bools | None) -> Self:
+        return type(self)(self._design, self._problem.subset(rows, choices), self._prior)
+
+    def prepare(self, settings: nuts.Settings, attempt: int) -> nuts.Settings:
+        if not attempt:
+            self._target = Target(self._problem, self._prior)
+        if len(self._problem.groups) > 1:  # Their SDs trade off along curved ridges.
+            return settings._replace(short=False, target_accept=max(settings.target_accept, 0.88))
+        return settings
+
+    def run_chain(self, chain: Chain) -> tuple[Floats, dict[str, Any]]:
+        target, seed = self._target, int(chain.rng.integers(2**63))
+        trace = nuts.run_chain(*target.chain(), chain.settings, seed, chain.stop, chain.progress)
+        x = target.shared(trace.values, chain.rng)
+        if chain.effects is not None:
+            target.likelihood.effects(trace.values, chain.rng, chain.effects)
+        return x, trace.statistics
+
+    def parameters(self, x: Floats, seed: int = 0) -> Parameters:
+        return self._design.parameters(x, seed)
+
+    def fold_monitor(self, left_out: Bools) -> Callable[[Floats], Floats]:
+        total, coefficients = self._problem.project(1.0 * left_out), self._problem.layout.coefficients
+        return lambda x: x[:, coefficients] @ total[:, None]
