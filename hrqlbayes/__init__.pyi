@@ -1,3 +1,4 @@
+from ._table import Estimates as Estimates
 from ._version import __version__ as __version__
 from .data.examples import example_path as example_path
 from .data.examples import load_example as load_example

@@ -27,7 +27,7 @@ class Model(Printable):
             assert spec is not None
             definition = Regression.of(definition, spec)
         self.definition: Definition = definition
-        self.data: Study = definition.inputs.study
+        self.data: Study = definition.study
         self.spec: Any = definition.spec
         self.design: Design = getattr(definition, "design", None)  # type: ignore[assignment]
 

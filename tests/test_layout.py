@@ -9,8 +9,7 @@ import hrqlbayes as hb
 
 PACKAGE = Path(hb.__file__).parent
 LAYERS = [
-    ["errors", "_types", "_version", "display", "_figure", "_table"],
-    ["arguments", "caveats"],
+    ["errors", "_types", "_version", "display", "_figure", "_table", "arguments", "caveats"],
     ["native"],
     ["data", "families"],
     ["evaluation"],

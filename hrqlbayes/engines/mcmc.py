@@ -68,7 +68,7 @@ class Run:
 
 
 @contextmanager
-def _progress_bar(shown: bool, chains: int, total: int, label: str) -> Iterator[list[Any]]:
+def chain_progress(shown: bool, chains: int, total: int, label: str) -> Iterator[list[Any]]:
     """A callback for each chain. The bar appears only if the run lasts."""
     if not shown:
         yield [None] * chains
@@ -153,7 +153,7 @@ def sample(
             attempts.append(settings)
             x = effects = None  # The last attempt's draws would double the peak memory.
             label = "Sampling" if len(attempts) == 1 else f"Sampling, attempt {len(attempts)}"
-            with _progress_bar(progress, chains, settings.tune + draws * settings.thin, label) as callbacks:
+            with chain_progress(progress, chains, settings.tune + draws * settings.thin, label) as callbacks:
                 x, effects, statistics = _run_chains(
                     engine, settings, source.spawn(chains), cores, with_effects, callbacks
                 )

@@ -5,9 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+import pandas as pd
 
 from hrqlbayes._types import Bools, Floats
+from hrqlbayes.caveats import FAILED_CHECK, Caveat
 from hrqlbayes.data.study import Study
+from hrqlbayes.display import count
 from hrqlbayes.engines.engine import Engine
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.inputs import Inputs
@@ -15,6 +18,9 @@ from hrqlbayes.models.predictor import ParameterSets, Predictor
 
 #: By name, a variable's dimensions after the set, and its values.
 type Variables = dict[str, tuple[tuple[str, ...], Floats]]
+
+#: A model that loses more of its rows than this says so beside every result.
+_LARGE_LOSS = 0.1
 
 
 class Options(Protocol):
@@ -31,6 +37,7 @@ class Definition[P: ParameterSets](ABC):
     kind: ClassVar[str]
     """Its key in `results.kinds.KINDS`, and in a stored file."""
 
+    #: A model whose rows are not scores has none, and overrides the members that read them.
     inputs: Inputs
     spec: Options
     #: The rows of `summary()`.
@@ -45,8 +52,6 @@ class Definition[P: ParameterSets](ABC):
     has_random_effects = False
     #: Whether the user chose priors for the coefficients.
     has_own_priors = False
-    #: What must be said beside every result.
-    caveats: tuple[str, ...] = ()
 
     @classmethod
     @abstractmethod
@@ -56,6 +61,30 @@ class Definition[P: ParameterSets](ABC):
     @abstractmethod
     def on(self, study: Study) -> Self:
         """The same model on other data."""
+
+    @property
+    def study(self) -> Study:
+        return self.inputs.study
+
+    @property
+    def dropped(self) -> pd.DataFrame:
+        """The rows that the model leaves out: `row`, `person` and `reason`."""
+        return self.inputs.dropped
+
+    @property
+    def caveats(self) -> list[str]:
+        """What must be said beside every result."""
+        lost = len(self.dropped)
+        if not lost or (share := lost / (lost + len(self.inputs.y))) <= _LARGE_LOSS:
+            return []
+        text = f"{count(lost, 'row')} ({share:.0%}) were not fitted for want of a covariate: see fit.dropped."
+        return [Caveat(text, FAILED_CHECK)]
+
+    def observed_data(self) -> Any:
+        """The observed variables of the graph, as an `xarray.Dataset`."""
+        import xarray as xr
+
+        return xr.Dataset({"y": ("row", self.inputs.y.copy())}, {"row": self.inputs.positions})
 
     @property
     @abstractmethod
@@ -70,12 +99,20 @@ class Definition[P: ParameterSets](ABC):
         """Sentences on the model for the methods section of a paper."""
         return [f"{self.title}.", *self.sentences()]
 
+    def prior_text(self) -> str:
+        """A sentence on the priors, for the same section."""
+        return ""
+
+    def obstacle_to_maximizing(self) -> str | None:
+        """Why maximum likelihood cannot fit this model, and what to do; None if it can."""
+        return None
+
     @abstractmethod
     def reported(self, parameters: P) -> Floats:
         """The values of `names`, shape (sets, names)."""
 
-    @abstractmethod
-    def predictor(self, parameters: P, effects: Floats | None = None) -> Predictor: ...
+    def predictor(self, parameters: P, effects: Floats | None = None) -> Predictor:
+        raise ModelError(f"{self.title} predicts no scores.")
 
     def coefficients(self, parameters: P) -> Floats:
         """The values of `inputs.terms`, shape (sets, terms)."""

@@ -67,6 +67,11 @@ class Inputs:
         return (*self.leading_terms, *self.covariate_terms)
 
     @property
+    def everyone(self) -> pd.Index:
+        """`people`, then any who only made paired choices."""
+        return self.people
+
+    @property
     def recorded(self) -> Floats:
         """The scores that predictions are held against: never shifted, and censored if the model censors."""
         limit = self.censored_below
@@ -95,12 +100,19 @@ class ValuationInputs(Inputs):
     """For each fitted row, its place among the valued states."""
     state_labels: pd.Index
     state_levels: Ints
+    has_state_effect: bool
     state_matrix: Callable[[Ints], Floats]
     """The columns of `leading_terms` for any states, given as levels."""
     choices: pd.DataFrame | None = None
     """The paired choices, if they are fitted too."""
     pair_levels: tuple[tuple[Ints, ...], Ints]
     """The levels of A and of B in each distinct pair, and for each choice its place among the pairs."""
+
+    @property
+    def everyone(self) -> pd.Index:
+        if self.choices is None:
+            return self.people
+        return self.people.append(pd.Index(self.choices[self.study.person])).unique()
 
 
 def cell_numbers(frame: pd.DataFrame) -> Ints:

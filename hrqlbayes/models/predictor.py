@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self
 import numpy as np
 import pandas as pd
 
-from hrqlbayes._types import Floats, Ints
+from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.errors import ModelError
 
 if TYPE_CHECKING:
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 #: Person and cluster effects are integrated out ("population") or set to zero ("median_person").
 type Mean = Literal["population", "median_person"]
-type Unit = Literal["observation", "person"]
 #: From values of shape (answers, sets) to an estimate of each answer.
 type Estimator = Callable[[Floats], Floats]
 
@@ -96,11 +95,14 @@ class Predictor(ABC):
         """The expected score of each case, given the scores of its `person`; -1 is one without any."""
 
     @abstractmethod
-    def log_likelihood(self, unit: Unit) -> Iterator[Floats]:
-        """Runs of points, in order.
+    def by_observation(self) -> Iterator[Floats]:
+        """Runs of log-likelihoods, in order: the scores given each person's effects, then any choices."""
 
-        By "observation": the scores given each person's effects, then any paired choices. By "person": all
-        of a person's answers, with the effects integrated out; those who only made choices come last.
+    @abstractmethod
+    def by_person(self, rows: Bools | None = None, choices: Bools | None = None) -> Iterator[Floats]:
+        """Runs of the log-likelihoods of `Inputs.everyone`, with their effects integrated out. Unweighted.
+
+        Only the fitted rows and choices that are marked count; a person without any has 0.
         """
 
     @abstractmethod

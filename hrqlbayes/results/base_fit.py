@@ -10,9 +10,8 @@ import pandas as pd
 
 from hrqlbayes._table import with_notes
 from hrqlbayes._types import Bools, Floats
-from hrqlbayes.caveats import Caveat
 from hrqlbayes.data.study import Study
-from hrqlbayes.display import Printable, count
+from hrqlbayes.display import Printable
 from hrqlbayes.errors import ConvergenceWarning, warn
 from hrqlbayes.models.definition import Definition
 from hrqlbayes.models.design import Design
@@ -28,9 +27,6 @@ if TYPE_CHECKING:
 #: Refits a model on some of its rows and choices, given a number that tells the folds apart.
 #: It returns the result and whether it converged, and can be sent to another process.
 type Refitter = Callable[[Bools, Bools | None, int], tuple[Uncertainty, bool]]
-
-#: A fit that loses more of its rows than this says so beside every result.
-_LARGE_LOSS = 0.1
 
 
 def as_definition(model: Definition | Design) -> Definition:
@@ -67,7 +63,7 @@ class BaseFit(Printable, ABC):
     @property
     def data(self) -> Study:
         """The study that was fitted."""
-        return self.inputs.study
+        return self.definition.study
 
     @property
     def spec(self) -> Any:
@@ -81,7 +77,9 @@ class BaseFit(Printable, ABC):
     @property
     def dropped(self) -> pd.DataFrame:
         """Every row that was not fitted: `row`, `person` and `reason`."""
-        logs = [log for log in (self.data.dropped, self.inputs.dropped) if len(log)] or [self.data.dropped]
+        logs = [log for log in (self.data.dropped, self.definition.dropped) if len(log)] or [
+            self.data.dropped
+        ]
         return pd.concat(logs).sort_values("row", ignore_index=True)
 
     @property
@@ -104,14 +102,7 @@ class BaseFit(Printable, ABC):
         caveats: list[str] = []
         if not self._diagnostics.converged:
             caveats.append(self._diagnostics.warning)
-        lost = len(self.inputs.dropped)
-        if (share := lost / (lost + len(self.inputs.y))) > _LARGE_LOSS:
-            text = (
-                f"{count(lost, 'row')} with a score ({share:.0%}) could not be fitted for want of a "
-                "covariate. fit.dropped lists them."
-            )
-            caveats.append(Caveat(text, "rows_lost"))
-        return [*caveats, *self.definition.caveats]
+        return [*caveats, *getattr(self.data, "caveats", ()), *self.definition.caveats]
 
     def annotate(self, table: pd.DataFrame, *notes: str) -> pd.DataFrame:
         """The table, printing with these notes and the fit's caveats beneath it."""
@@ -125,9 +116,9 @@ class BaseFit(Printable, ABC):
     def refit(self, definition: Any, /) -> Self:
         """Another definition, fitted in the same way."""
 
-    @abstractmethod
     def refitter(self) -> Refitter:
         """What cross-validation calls for each fold."""
+        raise NotImplementedError
 
     @abstractmethod
     def groups(self) -> dict[str, Any]:
@@ -143,8 +134,7 @@ class BaseFit(Printable, ABC):
         """The fit as a tree that ArviZ and xarray take as it is."""
         import xarray as xr
 
-        observed = xr.Dataset({"y": ("row", self.inputs.y.copy())}, {"row": self.inputs.positions})
-        return xr.DataTree.from_dict({**self.groups(), "observed_data": observed})
+        return xr.DataTree.from_dict({**self.groups(), "observed_data": self.definition.observed_data()})
 
     def _details(self) -> list[str]:
         return []

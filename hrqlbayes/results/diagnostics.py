@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hrqlbayes.caveats import Caveat
+from hrqlbayes.caveats import UNCONVERGED, Caveat
 from hrqlbayes.display import Printable, count
 from hrqlbayes.engines.mcmc import MAX_R_HAT, MIN_ESS, Checks
 from hrqlbayes.engines.nuts import Settings
@@ -42,7 +42,7 @@ class Diagnostics(Printable):
         """What to show beside any result of the fit: empty if it converged."""
         if self.converged:
             return ""
-        return Caveat(" ".join(["NOT CONVERGED: do not use these results.", *self.problems]), "unconverged")
+        return Caveat(" ".join(["NOT CONVERGED: do not use these results.", *self.problems]), UNCONVERGED)
 
     def _parts(self) -> Sequence[str | pd.DataFrame]:
         return ["Converged" if self.converged else "NOT CONVERGED", *self.problems, *self.notes, self.table]

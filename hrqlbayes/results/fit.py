@@ -1,5 +1,6 @@
 """The questions that a fit answers, whatever its method. Each is a function in a module of its own."""
 
+from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
@@ -7,7 +8,6 @@ import pandas as pd
 
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.errors import ModelError
-from hrqlbayes.models.predictor import Mean
 from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.checks.criteria import criteria
 from hrqlbayes.results.checks.cross_validation import cross_validate
@@ -46,22 +46,7 @@ class Fit(BaseFit):
             raise NotOfferedError(f"A fit by {self.method} has no draws. Use sample().")
         return object.__getattribute__(self, name)
 
-    def predict(
-        self, new: Any = None, *, mean: Mean = "population", robust: bool | None = None
-    ) -> pd.DataFrame:
-        """The mean score with its SD and 95% interval, a row for each row or state given, in that order.
-
-        Parameters
-        ----------
-        new
-            A DataFrame, or for valuations also one state or several. A covariate that is not given is
-            averaged over the people in the data. By default the valued states, or the fitted rows.
-        mean
-            "population" integrates the random effects out; "median_person" sets them to zero.
-        """
-        options: dict[str, Any] = {"mean": mean} if robust is None else {"mean": mean, "robust": robust}
-        return predict_scores(self, new, **options)
-
+    predict: Callable[..., pd.DataFrame] = predict_scores
     criteria = criteria
     errors = errors
     residuals = residuals

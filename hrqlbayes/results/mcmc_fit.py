@@ -166,6 +166,10 @@ class MCMCFit(Fit):
         table = self.uncertainty.table(self.definition.reported(self.parameters).T, checks.index)
         return self.annotate(pd.concat([table, checks], axis=1))
 
+    def chain_draws(self) -> Floats:
+        """The draws of the rows of `summary()`, shape (chains, draws, rows)."""
+        return self.definition.reported(self.parameters).reshape(self.chains, self.draws, -1)
+
     with_log_likelihood = with_log_likelihood
 
     def refit(self, definition: Definition | Design) -> Self:

@@ -26,26 +26,7 @@ from hrqlbayes.results.wald_fit import WaldFit, delta_method, search_diagnostics
 
 
 def obstacle(design: Design) -> str | None:
-    """Why maximum likelihood cannot fit this design, and what to do; None if it can."""
-    spec = design.spec
-    if spec.monotone:
-        return (
-            "maximize() cannot fit monotone=True: an estimate on the constraint has no standard error. "
-            "Use sample(), or join the levels that are out of order with merge_levels=."
-        )
-    if spec.state_effect:
-        return (
-            f"maximize() cannot fit state_effect={spec.state_effect!r}: quadrature integrates over one "
-            "respondent at a time, and they share the states. Use sample(), or leave out state_effect=."
-        )
-    if spec.priors is not None:
-        return "maximize() uses the likelihood alone and would ignore priors=. Use sample(), or drop them."
-    if "cluster" in design.groups:
-        return (
-            "maximize() cannot allow for clusters, and its intervals would be too narrow without them. "
-            "Use sample(), which adds a cluster effect, or beta_gee, which takes its sandwich over clusters."
-        )
-    return None
+    return Regression(design).obstacle_to_maximizing()
 
 
 def _on_boundary(design: Design, maximum: Maximum) -> list[str]:
@@ -132,9 +113,9 @@ class MLFit(WaldFit):
         definition = Regression(definition) if isinstance(definition, Design) else definition
         if reml:
             raise ModelError(
-                "reml=True is for a linear model of scores with covariance=, such as covariance='unstructured'."
+                "reml=True is for a linear model of scores with covariance=, such as 'unstructured'."
             )
-        if reason := obstacle(definition.design):
+        if reason := definition.obstacle_to_maximizing():
             raise ModelError(reason)
         fit: Self = cls._class_for(definition)(definition, maximize(definition.design.problem, nodes), nodes)
         return fit.warn_if_unconverged()
@@ -151,7 +132,7 @@ class MLFit(WaldFit):
         """
         design, index = self.design, pd.Index(self.design.names, name="term")
         values = design.reported(self.parameters).T
-        table = self.uncertainty.table(values, index)
+        table = pd.DataFrame(self.uncertainty.table(values, index))
         positive = [design.family.dispersion_name, *["theta"] * self.spec.hybrid, *design.person_names[:2]]
         for names, within in ((positive, (0.0, np.inf)), (design.person_names[2:], (-1.0, 1.0))):
             rows = index.isin(names)

@@ -1,7 +1,7 @@
 """From sets of parameter values to estimates and intervals.
 
-Every answer (a mean, a contrast, a QALY) is one function of a model's parameters, which gives an array of shape
-(answers, sets). The sets are posterior draws, or the points that the delta method needs.
+Every answer (a mean, a contrast, a QALY) is one function of a model's parameters, which gives an array of
+shape (answers, sets). The sets are posterior draws, or the points that the delta method needs.
 """
 
 from abc import ABC, abstractmethod
@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from hrqlbayes._table import Estimates, with_draws
 from hrqlbayes._types import Floats
 from hrqlbayes.evaluation.quantiles import summarise
 from hrqlbayes.models.predictor import ParameterSets
@@ -41,8 +42,26 @@ class Uncertainty[P: ParameterSets](ABC):
     def draws(self, values: Floats, n: int, rng: np.random.Generator) -> Floats:
         """Joint draws, shape (answers, n). Generators in the same state pick the same draws."""
 
-    def table(self, values: Floats, index: Any, within: tuple[float, float] | None = None) -> pd.DataFrame:
-        return pd.DataFrame(self.summarise(values, within), index=index, columns=COLUMNS)
+    def table(self, values: Floats, index: Any, within: tuple[float, float] | None = None) -> Estimates:
+        frame = pd.DataFrame(self.summarise(values, within), index=index, columns=COLUMNS)
+        return with_draws(frame, Joint(self, values, within))
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """The joint distribution of some answers."""
+
+    uncertainty: Uncertainty
+    values: Floats
+    within: tuple[float, float] | None = None
+
+    def draws(self, n: int, rng: np.random.Generator) -> Floats:
+        drawn = self.uncertainty.draws(self.values, n, rng)
+        return drawn if self.within is None else np.clip(drawn, *self.within)
+
+    def covariance(self) -> Floats:
+        deviations = self.uncertainty.deviations(self.values)
+        return deviations @ deviations.T
 
 
 class Posterior[P: ParameterSets](Uncertainty[P]):

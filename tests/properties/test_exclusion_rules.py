@@ -52,7 +52,7 @@ def cohort():
         ("study", {"ids": pd.Series(["004", "001"]), "reason": "withdrew"}, ["001", "004"], "withdrew"),
         ("study", {"flag": "Rushed"}, ["003"], "flagged in"),
         ("cohort", {"rule": "no_scores"}, ["4"], "no score at any"),
-        ("cohort", {"rule": "no_baseline"}, ["2", "3", "4"], "first visit"),
+        ("cohort", {"rule": "no_baseline"}, ["2", "3", "4"], "baseline"),
         ("cohort", {"ids": [1.0, np.int64(5)]}, ["1", "5"], "listed by id"),
     ],
 )

@@ -31,7 +31,7 @@ def fits(study):
 @pytest.mark.parametrize("name", JAGS)
 def test_fits_agree_with_jags(fits, name):
     jags, found, summary = JAGS[name], fits[name].criteria(), fits[name].summary()
-    assert list(found.index) == ["DIC", "pD", "mean_deviance", "WAIC", "p_WAIC", "LOO"]
+    assert list(found.index) == ["DIC", "pD", "mean_deviance", "WAIC", "p_WAIC", "LOO", "pV"]
     for ours in ("DIC", "pD", "mean_deviance", "WAIC"):
         assert found[ours] == pytest.approx(jags[ours], abs=3)
     assert set(summary.index) == set(jags["mean"])

@@ -124,7 +124,7 @@ def test_groups_survive_netcdf(fit, tmp_path):
     groups = {
         name: node.to_dataset() for name, node in xr.load_datatree(tmp_path / "fit.nc").children.items()
     }
-    restored = type(fit).restore(fit.design, groups)
+    restored = type(fit).restore(fit.definition, groups)
     assert_frame_equal(restored.summary(), fit.summary())
     assert repr(restored) == repr(fit)
     assert np.array_equal(restored.effects, fit.effects) and np.array_equal(restored.effect_sd, fit.effect_sd)

@@ -70,7 +70,7 @@ def test_a_gee_has_marginal_residuals_and_no_more(stroke):
     gee = hb.beta_gee(stroke, correlation="independence")
     np.testing.assert_allclose(gee.residuals().table.groupby("day")["residual"].mean(), 0, atol=1e-5)
     assert list(gee.errors().index) == ["observation"]
-    for method in (gee.person_effects, gee.predictive_check, gee.state_table):
+    for method in (gee.person_effects, gee.predictive_check, lambda: gee.state_table()):
         with pytest.raises(hb.ModelError):
             method()
 

@@ -13,7 +13,7 @@ import xarray as xr
 
 import hrqlbayes as hb
 from hrqlbayes.data.examples import example_path
-from hrqlbayes.results.netcdf import read_tree, write_tree
+from hrqlbayes.results.netcdf import FORMAT, read_tree, write_tree
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and permissions")
 
@@ -55,7 +55,7 @@ def test_arviz_and_xarray_open_the_file_as_it_is(fit, saved):
     with xr.open_datatree(saved) as tree:
         means = az.summary(tree, var_names=["beta"], kind="stats", round_to="none")["mean"]
         meta, versions = (json.loads(tree.attrs[f"hrqlbayes_{key}"]) for key in ("meta", "versions"))
-        assert tree.attrs["hrqlbayes_format"] == 1
+        assert tree.attrs["hrqlbayes_format"] == FORMAT
     np.testing.assert_allclose(means, fit.summary()["estimate"][: len(means)])
     assert (meta["seed"], meta["data_hash"]) == (fit.seed, fit.data.fingerprint)
     assert meta["specification"]["family"] == "beta"
@@ -159,13 +159,13 @@ def test_missing_foreign_and_newer_files(saved, tmp_path):
     xr.Dataset({"a": ("x", [1.0])}).to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
     write_tree(tmp_path / "kind.nc", "forecast", {}, {})
     with h5py.File(saved, "r+") as file:
-        file.attrs["hrqlbayes_format"] = 2
+        file.attrs["hrqlbayes_format"] = FORMAT + 1
     cases = {
         tmp_path / "none.nc": "no file",
         example_path("sf6d"): "not a NetCDF",
         tmp_path / "other.nc": "not saved by hrqlbayes",
         tmp_path / "kind.nc": "'forecast'.*Upgrade",
-        saved: "format 2.*Upgrade",
+        saved: f"format {FORMAT + 1}.*Upgrade",
     }
     for path, message in cases.items():
         with pytest.raises(hb.StorageError, match=message):

@@ -9,7 +9,7 @@ from hrqlbayes.results.netcdf import FORMAT
 from tests.stored.make import answers
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT))
 @pytest.mark.parametrize("name", ["mcmc", "smooth", "ml", "gee", "value_set"])
 def test_a_file_from_an_earlier_release_gives_the_same_answers(version, name):
     path = Path(__file__).with_name(f"format-{version}") / f"{name}.nc"

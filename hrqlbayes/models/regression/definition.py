@@ -15,6 +15,7 @@ from hrqlbayes.models.build import build_design
 from hrqlbayes.models.definition import Definition, Variables
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.graph import pymc_model
+from hrqlbayes.models.methods_text import model_sentences, prior_sentence
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.predictor import Predictor
 from hrqlbayes.models.priors import prior_blocks, sampler_prior
@@ -40,8 +41,6 @@ class Regression(Definition[Parameters]):
         self.has_own_priors = isinstance(priors, Mapping) and not {*design.terms, "borrowed"}.isdisjoint(
             priors
         )
-        if design.boundary_note:
-            self.caveats = (Caveat(design.boundary_note, "boundary"),)
 
     @classmethod
     def of(cls, study: Study, spec: Specification) -> Self:
@@ -63,6 +62,38 @@ class Regression(Definition[Parameters]):
 
     def sentences(self) -> list[str]:
         return description.sentences(self.design)
+
+    def methods_text(self) -> list[str]:
+        return model_sentences(self.design)
+
+    def prior_text(self) -> str:
+        return prior_sentence(self.design)
+
+    @property
+    def caveats(self) -> list[str]:
+        note = self.design.boundary_note
+        return [*super().caveats, Caveat(note)] if note else super().caveats
+
+    def obstacle_to_maximizing(self) -> str | None:
+        design, spec = self.design, self.spec
+        if spec.monotone:
+            return (
+                "maximize() cannot fit monotone=True: an estimate on the constraint has no standard error. "
+                "Use sample(), or join the levels that are out of order with merge_levels=."
+            )
+        if spec.state_effect:
+            return (
+                f"maximize() cannot fit state_effect={spec.state_effect!r}: quadrature integrates over "
+                "one respondent at a time, and they share the states. Use sample(), or drop state_effect=."
+            )
+        if spec.priors is not None:
+            return "maximize() would ignore priors=. Use sample(), or drop them."
+        if "cluster" in design.groups:
+            return (
+                "maximize() cannot allow for clusters, and its intervals would be too narrow without them. "
+                "Use sample(), which adds a cluster effect, or beta_gee, whose sandwich is over them."
+            )
+        return None
 
     def reported(self, parameters: Parameters) -> Floats:
         return self.design.reported(parameters)

@@ -17,6 +17,7 @@ def _inestimable(design: Design, rows: Bools, choices: Bools | None) -> list[str
 
 
 def inputs_of(design: Design) -> Inputs:
+    weights = design.study.weights
     shared: dict[str, Any] = {
         "study": design.study,
         "positions": design.rows,
@@ -27,6 +28,7 @@ def inputs_of(design: Design) -> Inputs:
         "y": design.y,
         "censored_below": design.spec.censored_below,
         "dropped": design.dropped,
+        "weights": None if weights is None else weights.loc[design.people].to_numpy(),
         "frame": design.frame,
         "all_rows": design.all_rows,
         "formula": design.covariates.formula,
@@ -49,6 +51,7 @@ def inputs_of(design: Design) -> Inputs:
         state=design.state,
         state_labels=pd.Index(design.state_labels),
         state_levels=design.state_levels,
+        has_state_effect=design.states.departs,
         state_matrix=design.states.matrix,
         choices=design.choices,
         pair_levels=design.pair_levels,

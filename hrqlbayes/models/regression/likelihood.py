@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hrqlbayes._types import Floats, Ints
+from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.families.choice import choice_log_density
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.parameters import Parameters
@@ -44,26 +44,32 @@ def by_observation(
         yield from (_choices(design, p, which) for which in _runs(len(choices.chose_a), len(p)))
 
 
-def by_person(design: Design, p: Parameters) -> Iterator[Floats]:
+def _of_scores(design: Design, p: Parameters, rows: Ints) -> Floats:
+    """The marginal log-likelihood of these rows, for each person who has any of them."""
     from hrqlbayes.engines.compiled.quadrature import person_log_likelihood
 
-    problem = design.additive
-    chooser, n = np.zeros(0, dtype=np.int64), problem.n_people
+    eta, dispersion = design.fitted_predictor(p, rows), design.fitted_dispersion(p, rows)
+    some: Any = rows
+    return person_log_likelihood(design.additive.subset(some), eta.T, dispersion.T, p.cuts, p.person).T
+
+
+def by_person(design: Design, p: Parameters, rows: Bools | None, choices: Bools | None) -> Iterator[Floats]:
+    kept = np.arange(len(design.y)) if rows is None else np.flatnonzero(rows)
+    chooser, everyone = np.zeros(0, dtype=np.int64), len(design.people)
     if isinstance(design, ValuationDesign) and design.choices is not None:
-        chooser = pd.factorize(np.concatenate([design.people, design.choices[design.study.person]]))[0][n:]
-
-    def with_choices(log_lik: Floats, first: int) -> Floats:
-        which = np.flatnonzero((chooser >= first) & (chooser < first + len(log_lik)))
-        if len(which):
-            own = chooser[which] == first + np.arange(len(log_lik))[:, None]
-            return log_lik + own @ _choices(design, p, which)
-        return log_lik
-
-    for rows in problem.blocks(max(4 * _CHUNK // len(p), 128)):
-        some: Any = np.arange(rows.start, rows.stop)
-        eta, dispersion = design.fitted_predictor(p, rows), design.fitted_dispersion(p, rows)
-        log_lik = person_log_likelihood(problem.subset(some), eta.T, dispersion.T, p.cuts, p.person)
-        yield with_choices(log_lik.T, design.person[rows.start])
-    everyone = int(chooser.max(initial=-1)) + 1
-    for first in range(n, everyone, 32):
-        yield with_choices(np.zeros((min(32, everyone - first), len(p))), first)
+        chooser, ids = pd.factorize(np.concatenate([design.people, design.choices[design.study.person]]))
+        chooser, everyone = chooser[everyone:], len(ids)
+        if choices is not None:
+            chooser = np.where(choices, chooser, -1)
+    person = design.person[kept]
+    step = max(4 * _CHUNK * everyone // (len(p) * len(design.y)), 8)
+    for first in range(0, everyone, step):
+        last = min(first + step, everyone)
+        log_lik = np.zeros((last - first, len(p)))
+        if len(some := kept[slice(*np.searchsorted(person, [first, last]))]):
+            log_lik[np.unique(design.person[some]) - first] = _of_scores(design, p, some)
+        if len(which := np.flatnonzero((chooser >= first) & (chooser < last))):
+            which = which[np.argsort(chooser[which], kind="stable")]
+            who, starts = np.unique(chooser[which], return_index=True)
+            log_lik[who - first] += np.add.reduceat(_choices(design, p, which), starts)
+        yield log_lik

@@ -8,14 +8,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from hrqlbayes._types import Floats, Ints
+from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.arguments import check_choice
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.inputs import cell_numbers, crossed
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.population import Population
-from hrqlbayes.models.predictor import AdditiveStates, Cases, Estimator, Mean, People, Predictor, Unit
+from hrqlbayes.models.predictor import AdditiveStates, Cases, Estimator, Mean, People, Predictor
 from hrqlbayes.models.regression import likelihood
 from hrqlbayes.models.score_design import ScoreDesign
 from hrqlbayes.models.valuation_design import ValuationDesign
@@ -188,10 +188,11 @@ class RegressionPredictor(Predictor):
             return super().choice_log_odds(a, b)
         return likelihood.choice_log_odds(self._design, self._p, a, b)
 
-    def log_likelihood(self, unit: Unit) -> Iterator[Floats]:
-        if unit == "person":
-            return likelihood.by_person(self._design, self._p)
+    def by_observation(self) -> Iterator[Floats]:
         return likelihood.by_observation(self._design, self._p, self.linear_predictor)
+
+    def by_person(self, rows: Bools | None = None, choices: Bools | None = None) -> Iterator[Floats]:
+        return likelihood.by_person(self._design, self._p, rows, choices)
 
     def plug_in(self) -> Predictor:
         """The means of the parameters as a WinBUGS model has them: 1 / σ², φ and θ, not their logs."""

@@ -1,40 +1,60 @@
 """Information criteria of a fit, in passes over a few rows at a time."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from hrqlbayes._table import with_notes
+from hrqlbayes._types import Floats
 from hrqlbayes.arguments import check_choice
 from hrqlbayes.display import count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.criteria import Pointwise, information_criteria, pareto_limit, pointwise
+from hrqlbayes.models.predictor import Predictor
 from hrqlbayes.native.libraries import one_blas_thread
 from hrqlbayes.results.base_fit import BaseFit
 
 #: The most numbers that `with_log_likelihood` hands out.
 MAX_VALUES = 250_000_000
-_scored: WeakKeyDictionary[BaseFit, dict[str, tuple[Pointwise, float]]] = WeakKeyDictionary()
 
 
-def scored_points(fit: BaseFit, unit: Any) -> tuple[Pointwise, float]:
-    """The pointwise values of an MCMC fit and the log-likelihood at the plug-in, worked out once."""
+class Scored(NamedTuple):
+    points: Pointwise
+    plug_in: float
+    """The log-likelihood at the posterior means."""
+    totals: Floats
+    """The log-likelihood of each draw."""
+
+
+_scored: WeakKeyDictionary[BaseFit, dict[str, Scored]] = WeakKeyDictionary()
+
+
+def _log_likelihood(predictor: Predictor, unit: str) -> Iterator[Floats]:
+    return predictor.by_person() if unit == "person" else predictor.by_observation()
+
+
+def scored_points(fit: BaseFit, unit: str) -> Scored:
+    """What the criteria of an MCMC fit are made from, worked out once."""
     known = _scored.setdefault(fit, {})
     if unit not in known:
+        totals, parts = np.zeros(len(fit.parameters)), []
+        ess = fit.diagnostics().table["ess_bulk"].mean()
+        r_eff = ess / len(totals) if ess > 0 else 1.0
         with one_blas_thread():
-            points = Pointwise.concatenate(map(pointwise, fit.predictor.log_likelihood(unit)))
-            known[unit] = (
-                points,
-                sum(float(chunk.sum()) for chunk in fit.predictor.plug_in().log_likelihood(unit)),
-            )
+            for chunk in _log_likelihood(fit.predictor, unit):
+                parts.append(pointwise(chunk, r_eff))
+                totals += chunk.sum(axis=0)
+            plug_in = sum(float(chunk.sum()) for chunk in _log_likelihood(fit.predictor.plug_in(), unit))
+        known[unit] = Scored(Pointwise.concatenate(parts), plug_in, totals)
     return known[unit]
 
 
 def high_pareto_k(fit: BaseFit, unit: str) -> tuple[int, str]:
     """How many points have too high a Pareto k, and a sentence that says so, or ""."""
-    shapes, limit = scored_points(fit, unit)[0].pareto_k, pareto_limit(len(fit.parameters))
+    shapes, limit = scored_points(fit, unit).points.pareto_k, pareto_limit(len(fit.parameters))
     high = int(np.sum(shapes > limit))
     by_person = 'unit="person" or ' if unit != "person" and fit.definition.effect_names else ""
     sentence = (
@@ -48,7 +68,8 @@ def high_pareto_k(fit: BaseFit, unit: str) -> tuple[int, str]:
 def criteria(fit: BaseFit, *, unit: str = "observation") -> pd.Series:
     """Information criteria, on the deviance scale: lower is better.
 
-    For MCMC: `DIC`, `pD`, `mean_deviance`, `WAIC`, `p_WAIC` and `LOO`. For maximum likelihood: `logLik`,
+    For MCMC: `DIC`, `pD`, `mean_deviance`, `WAIC`, `p_WAIC`, `LOO`, and `pV`, half the variance of the
+    deviance, which R2jags calls pD. For maximum likelihood: `logLik`,
     `AIC`, `BIC` and `pseudo_R2`. None measures how well an unvalued state is predicted: cross-validate.
     Use `compare` to set fits side by side: it knows which can be compared.
 
@@ -63,7 +84,9 @@ def criteria(fit: BaseFit, *, unit: str = "observation") -> pd.Series:
         raise ModelError("A GEE has no likelihood, so it has no criteria. Use errors() or cross_validate().")
     if fit.method == "ML":
         return with_notes(fit.likelihood_criteria(), fit.caveats)  # type: ignore[attr-defined]
-    figures = pd.Series(information_criteria(*scored_points(fit, unit))).drop("p_LOO")
+    scored = scored_points(fit, unit)
+    figures = pd.Series(information_criteria(scored.points, scored.plug_in)).drop("p_LOO")
+    figures["pV"] = 2 * scored.totals.var(ddof=1)
     return with_notes(figures, [*filter(None, [high_pareto_k(fit, unit)[1]]), *fit.caveats])
 
 
@@ -82,7 +105,7 @@ def with_log_likelihood(fit: BaseFit) -> Any:
     import xarray as xr
 
     values, start = np.empty(shape), 0
-    for chunk in fit.predictor.log_likelihood("observation"):
+    for chunk in fit.predictor.by_observation():
         values[:, start : start + len(chunk)] = chunk.T
         start += len(chunk)
     tree, by = fit.idata.copy(), ("chain", "draw")
