@@ -268,6 +268,10 @@ INSTRUMENTS = (
     _built_in("EQ-5D-5L", _EQ, "55555", N45="44444", N5="55555"),
     _built_in("HUI2", "sensation mobility emotion cognition self-care pain fertility", "4554453"),
     _built_in("HUI3", "vision hearing speech ambulation dexterity emotion cognition pain", "66566565"),
+    _built_in(
+        "QLU-C10D", "physical role social emotional pain fatigue sleep appetite nausea bowel", "4" * 10
+    ),
+    _built_in("FACT-8D", "pain fatigue nausea sleep work support sadness worry", "5" * 8),
 )
 
 

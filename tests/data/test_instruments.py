@@ -6,7 +6,10 @@ from hrqlbayes.data import Instrument, chain_standard_gamble, get_instrument
 from hrqlbayes.errors import DataError
 
 
-@pytest.mark.parametrize(("name", "states"), [("SF-6D", 18000), ("eq5d5l", 3125), ("HUI3", 972000)])
+@pytest.mark.parametrize(
+    ("name", "states"),
+    [("SF-6D", 18000), ("eq5d5l", 3125), ("HUI3", 972000), ("QLU-C10D", 4**10), ("FACT-8D", 5**8)],
+)
 def test_published_numbers_of_states(name, states):
     assert get_instrument(name).n_states == states
 
