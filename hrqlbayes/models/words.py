@@ -138,3 +138,10 @@ def formula_in_words(columns: Iterable[str], study: Study) -> list[str]:
         if column != "Intercept"
     )
     return list(dict.fromkeys(terms))
+
+
+def score_in_words(study: Scores) -> str:
+    """What the scores are: "utility", "score" or "qol score"."""
+    if study.utility:
+        return "utility"
+    return study.score if "score" in study.score.lower() else f"{study.score} score"

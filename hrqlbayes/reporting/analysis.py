@@ -8,22 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from hrqlbayes.data.instruments import Instrument
-from hrqlbayes.data.readers import read_scores, read_valuations
 from hrqlbayes.data.study import Study
 from hrqlbayes.errors import HrqlError, ModelError, StorageError
-from hrqlbayes.models import description
-from hrqlbayes.models.build import build_design
-from hrqlbayes.models.design import Design
+from hrqlbayes.model import Model
 from hrqlbayes.models.formula import as_formula
+from hrqlbayes.models.regression.definition import Regression
 from hrqlbayes.models.specification import Specification
-from hrqlbayes.regression import beta_regression, borrow, linear_regression
+from hrqlbayes.regression import beta_gee, borrow
 from hrqlbayes.reporting import keys
+from hrqlbayes.reporting.kinds import Kind, arguments_of, as_arguments, faults, unknown
 from hrqlbayes.reporting.options import ReportOptions, default_validation
 from hrqlbayes.results.checks.cross_validation import folds_of, picked_folds
-from hrqlbayes.results.fit import Fit
-from hrqlbayes.results.gee_fit import GEEFit
-from hrqlbayes.results.mcmc_fit import MCMCFit
-from hrqlbayes.results.ml_fit import MLFit, obstacle
 from hrqlbayes.results.storage import load
 
 
@@ -31,21 +26,23 @@ from hrqlbayes.results.storage import load
 class Plan:
     """A checked model, and the `settings` of its `method`: "mcmc", "ml" or "gee"."""
 
-    design: Design
+    model: Model
     method: str
+    #: The arguments of `sample`, `maximize` or `beta_gee`.
     settings: Mapping[str, Any]
 
     @property
     def description(self) -> str:
-        title = description.title(self.design) + f", by {self.method.upper()}" * (self.method != "gee")
-        return " ".join([f"{title}.", *self.design.notes])
+        definition = self.model.definition
+        method = "" if self.method == "gee" else f", by {self.method.upper()}"
+        return " ".join([f"{definition.title}{method}.", *definition.sentences()])
 
-    def fit(self, seed: int) -> Fit:
+    def fit(self, seed: int) -> Any:
         if self.method == "mcmc":
-            return MCMCFit.sample(self.design, seed=seed, progress=True, **self.settings)
+            return self.model.sample(seed=seed, **self.settings)
         if self.method == "ml":
-            return MLFit.maximize(self.design, **self.settings)
-        return GEEFit.solve(self.design, self.settings["correlation"], self.settings["correction"] or None)
+            return self.model.maximize(**self.settings)
+        return beta_gee(self.model.data, **self.settings)
 
 
 @dataclass(frozen=True)
@@ -90,38 +87,45 @@ def _exclusions(file: Mapping[str, Any]) -> list[dict[str, Any]]:
     return given if isinstance(given, list) else [given]
 
 
+def _faults_at(place: str, table: Mapping[str, Any], kinds: Mapping[str, Kind]) -> list[str]:
+    return [f"{place}: {fault}" for fault in faults(table, kinds)]
+
+
+def _deciding_faults(place: str, table: Mapping[str, Any], key: str, kind: Kind) -> list[str]:
+    """The faults of a key that decides which others there are."""
+    return _faults_at(place, {key: table[key]} if key in table else {}, {key: kind})
+
+
+def _model_faults(name: str, model: Mapping[str, Any]) -> Iterator[str]:
+    place = f"[models.{name}]"
+    if model.get("family") == "custom":
+        yield f"{place}: an analysis file holds no code. Fit hb.custom_model in Python, and call hb.report."
+    elif found := _deciding_faults(place, model, "family", keys.FAMILY):
+        yield from found
+    else:
+        yield from _faults_at(place, model, keys.model_keys(model["family"], _method(model)))
+    if isinstance(model.get("borrow"), dict):
+        yield from _faults_at(f"[models.{name}.borrow]", model["borrow"], keys.BORROW)
+
+
 def _faults(file: Mapping[str, Any], need_models: bool) -> Iterator[str]:
-    def of(place: str, table: Mapping[str, Any], kinds: Mapping[str, keys.Kind], *needed: str) -> list[str]:
-        return [f"{place}: {fault}" for fault in keys.faults(table, kinds, needed)]
-
-    def deciding(place: str, table: Mapping[str, Any], key: str, kind: keys.Kind) -> list[str]:
-        """The faults of a key that decides which others there are."""
-        return of(place, {key: table[key]} if key in table else {}, {key: kind}, key)
-
-    if found := of("At the top", file, keys.TOP, "data") or deciding(
-        "[data]", file["data"], "kind", keys.STUDY_KIND
-    ):
+    found = _faults_at("At the top", file, keys.TOP)
+    if found := found or _deciding_faults("[data]", file["data"], "kind", keys.STUDY_KIND):
         yield from found
         return
     data, models = file["data"], file.get("models", {})
-    kind = data["kind"]
-    yield from of("[data]", data, keys.DATA[kind], "file", *["instrument"] * (kind == "valuations"))
+    yield from _faults_at("[data]", data, keys.data_keys(data["kind"]))
     if isinstance(data.get("instrument"), dict):
-        yield from of("[data.instrument]", data["instrument"], keys.INSTRUMENT, "name", "dimensions")
+        yield from _faults_at("[data.instrument]", data["instrument"], keys.INSTRUMENT)
     for exclusion in _exclusions(file):
-        yield from of("[[exclude]]", exclusion, keys.EXCLUDE)
-    tables = {"sampling": keys.SAMPLING, "validation": keys.VALIDATION, "report": keys.REPORT[kind]}
+        yield from _faults_at("[[exclude]]", exclusion, keys.EXCLUDE)
+    tables = {"sampling": keys.SAMPLING, "validation": keys.VALIDATION, "report": keys.REPORT}
     for name, kinds in tables.items():
-        yield from of(f"[{name}]", file.get(name, {}), kinds)
+        yield from _faults_at(f"[{name}]", file.get(name, {}), kinds)
     if need_models and not models:
         yield 'There is no model. Add a heading such as [models.beta], and under it family = "beta".'
     for name, model in models.items():
-        place = f"[models.{name}]"
-        yield from deciding(place, model, "family", keys.FAMILY) or of(
-            place, model, keys.MODEL[model["family"]] | keys.SETTINGS[_method(model)]
-        )
-        if isinstance(model.get("borrow"), dict):
-            yield from of(f"[models.{name}.borrow]", model["borrow"], keys.BORROW, "fit")
+        yield from _model_faults(name, model)
 
 
 def _visit(key: str) -> Any:
@@ -132,83 +136,97 @@ def _visit(key: str) -> Any:
         return key
 
 
+def _blank_as_none(value: Any) -> Any:
+    """TOML has no None, so `where` writes a blank cell as ""."""
+    if isinstance(value, dict):
+        return {column: _blank_as_none(own) for column, own in value.items()}
+    if isinstance(value, list):
+        return [_blank_as_none(own) for own in value]
+    return None if value == "" else value
+
+
 def _study(data: Mapping[str, Any], home: Path) -> Study:
-    options = dict(data)
-    kind, source = options.pop("kind"), home / Path(options.pop("file")).expanduser()
-    if kind == "scores":
-        if options.get("time") is False:
-            options["time"] = None
-        if "wide" in options:
-            options["wide"] = {_visit(key): column for key, column in options["wide"].items()}
-        return read_scores(source, **options)
-    if "choices" in options:
+    options = as_arguments(data, keys.reader_arguments(data["kind"]))
+    if options.get("wide"):
+        options["wide"] = {_visit(key): column for key, column in options["wide"].items()}
+    if options.get("where"):
+        options["where"] = _blank_as_none(options["where"])
+    if isinstance(options.get("choices"), str):
         options["choices"] = home / Path(options["choices"]).expanduser()
-    if isinstance(options["instrument"], dict):
+    if isinstance(options.get("instrument"), dict):
         options["instrument"] = Instrument(**options["instrument"])
-    return read_valuations(source, **options)
+    return keys.READERS[data["kind"]](home / Path(data["file"]).expanduser(), **options)
 
 
-def _plan(study: Study, model: Mapping[str, Any], sampling: Mapping[str, Any], home: Path) -> Plan:
-    method = _method(model)
-    defaults = {"mcmc": sampling, "ml": {}, "gee": {"correlation": "exchangeable", "correction": "auto"}}
-    settings = {**defaults[method], **{key: model[key] for key in keys.SETTINGS[method] if key in model}}
-    options = {key: value for key, value in model.items() if key not in ("family", "method", *settings)}
+def _gee_plan(study: Study, options: Mapping[str, Any]) -> Plan:
+    """`beta_gee` fits at once, so its model is built here to be checked."""
+    formula = as_formula(options.get("covariates"))
+    spec = Specification("gee", formula, random_effects=False, boundary=options.get("boundary"))
+    return Plan(Model(Regression.of(study, spec)), "gee", options)
+
+
+def _plan(study: Study, given: Mapping[str, Any], sampling: Mapping[str, Any], home: Path) -> Plan:
+    method, factory = _method(given), keys.FACTORIES[given["family"]]
+    options = as_arguments(given, arguments_of(factory))
     if method == "gee":
-        formula = as_formula(options.pop("covariates", None))
-        return Plan(build_design(study, Specification("gee", formula, False, **options)), method, settings)
-    if lender := options.pop("borrow", None):
+        return _gee_plan(study, options)
+    if lender := given.get("borrow"):
         earlier = load(home / Path(lender["fit"]).expanduser())
-        own = options.get("priors", {})
-        borrowed = borrow(earlier, **{key: lender[key] for key in lender if key != "fit"})
+        own = options.get("priors") or {}
+        borrowed = borrow(earlier, **as_arguments(lender, arguments_of(borrow)))
         options["priors"] = (own if isinstance(own, dict) else {"default": own}) | borrowed
-    factory: Any = beta_regression if model["family"] == "beta" else linear_regression
-    design = factory(study, **options).design
-    if method == "ml" and (reason := obstacle(design)):
+    model = factory(study, **options)
+    if method == "ml" and (reason := model.definition.obstacle_to_maximizing()):
         raise ModelError(f'{reason} Here, method = "ml" is maximize() and method = "mcmc" is sample().')
-    return Plan(design, method, settings)
+    shared = sampling if method == "mcmc" else {}
+    return Plan(model, method, as_arguments({**shared, **given}, keys.SETTINGS[method]))
 
 
-def _validation(asked: Mapping[str, Any], models: Mapping[str, Plan]) -> dict[str, dict[str, Any]]:
-    options, chosen = {key: value for key, value in asked.items() if key != "models"}, {}
-    if options.get("leave_out") is False:
+def _validation(
+    asked: Mapping[str, Any], plans: Mapping[str, Plan], report: ReportOptions
+) -> dict[str, dict[str, Any]]:
+    if asked.get("leave_out") is False:
         return {}
-    for name in asked.get("models", models):
-        if name not in models:
-            raise ModelError(keys.unknown("model", name, models))
-        design = models[name].design
-        kind = design.study.person_kind
-        own = options if "leave_out" in options else default_validation(design) | options
-        if own or asked:
-            chosen[name] = own = {"leave_out": kind, **own}
-            if own.get("observed") == "adjusted" and kind != "respondent":
+    options = report.given("robust") | as_arguments(asked, keys.CROSS_VALIDATION)
+    chosen = {}
+    for name in asked.get("models", plans):
+        if name not in plans:
+            raise ModelError(unknown("model", name, plans))
+        model = plans[name].model
+        scheme = {"leave_out": asked["leave_out"]} if "leave_out" in asked else default_validation(model)
+        if "only" in options:
+            scheme.pop("folds", None)
+        if scheme or asked:
+            chosen[name] = own = {"leave_out": model.data.person_kind} | scheme | options
+            if own.get("observed") == "adjusted" and model.data.person_kind != "respondent":
                 raise ModelError('observed = "adjusted" is for valuation studies. Leave it out.')
-            fold, _, labels = folds_of(design, own["leave_out"])
-            picked_folds(design, fold, labels, own.get("only"), own["leave_out"])
+            fold, _, labels = folds_of(model.design, own["leave_out"])
+            picked_folds(model.design, fold, labels, own.get("only"), own["leave_out"])
     return chosen
 
 
 def read_analysis(path: Path, need_models: bool = True) -> Analysis:
     """Check everything that can be checked without fitting. Paths are relative to the file."""
     file = _parse(path)
-    if faults := list(_faults(file, need_models)):
-        raise ModelError("\n  ".join([f"in {path}:", *faults]))
+    if found := list(_faults(file, need_models)):
+        raise ModelError("\n  ".join([f"in {path}:", *found]))
     with at(f"{path} [data]"):
         study = _study(file["data"], path.parent)
     with at(f"{path} [[exclude]]"):
         for exclusion in _exclusions(file):
-            study = study.exclude(**exclusion)
-    models = {}
+            study = study.exclude(**as_arguments(exclusion, keys.EXCLUDE))
+    plans = {}
     for name, model in file.get("models", {}).items():
         try:
-            models[name] = _plan(study, model, file.get("sampling", {}), path.parent)
+            plans[name] = _plan(study, model, file.get("sampling", {}), path.parent)
         except HrqlError as error:
-            faults.append(f"[models.{name}]: {error}")
-    if faults:
-        raise ModelError("\n  ".join([f"in {path}:", *faults]))
-    with at(f"{path} [validation]"):
-        validation = _validation(file.get("validation", {}), models)
-    report = ReportOptions(title=file.get("title"), **file.get("report", {}))
-    if models:
+            found.append(f"[models.{name}]: {error}")
+    if found:
+        raise ModelError("\n  ".join([f"in {path}:", *found]))
+    report = ReportOptions(title=file.get("title"), **as_arguments(file.get("report", {}), keys.REPORT))
+    if plans:
         with at(f"{path} [report]"):
-            report.check({name: plan.design for name, plan in models.items()})
-    return Analysis(study, models, file.get("seed"), validation, report)
+            report.check({name: plan.model for name, plan in plans.items()})
+    with at(f"{path} [validation]"):
+        validation = _validation(file.get("validation", {}), plans, report)
+    return Analysis(study, plans, file.get("seed"), validation, report)

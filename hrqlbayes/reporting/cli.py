@@ -28,12 +28,13 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _check(arguments: argparse.Namespace) -> int:
     from hrqlbayes.reporting.analysis import read_analysis
+    from hrqlbayes.reporting.run import say
 
     analysis = read_analysis(arguments.file, need_models=False)
-    print(*analysis.study.describe().sentences, sep="\n")
+    say(repr(analysis.study))
     for name, plan in analysis.models.items():
-        print(f"{name}: {plan.description}")
-    print("The file and its data are in order. Nothing was fitted.")
+        say(f"{name}: {plan.description}")
+    say("The file and its data are in order. Nothing was fitted.")
     return 0
 
 
@@ -85,8 +86,9 @@ def _show_warning(message: Warning | str, *where: Any) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A log file need not have a code for every character, and should show each step as it happens.
-        sys.stdout.reconfigure(errors="replace", line_buffering=True)
+        # A log file need not have a code for every letter of a user's words, and should
+        # show each step as it happens.
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     arguments = _parser().parse_args(argv)
     try:
         with warnings.catch_warnings():

@@ -1,6 +1,6 @@
 """What a report is made of. The page, the spreadsheets and `hrqlbayes run` all take it from here."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
@@ -8,12 +8,16 @@ from typing import Any
 
 import pandas as pd
 
+from hrqlbayes.caveats import FAILED_CHECK, UNCONVERGED, Caveat, of_kind
+from hrqlbayes.display import in_words
+
 
 @dataclass(frozen=True, eq=False)
 class ReportTable:
     #: Names its file and its sheet.
     name: str
     caption: str
+    #: As it is exported: whole, unrounded, and with the library's own names.
     frame: pd.DataFrame
     notes: Sequence[str] = ()
     #: The first level of the index is the model, and the page sets the models side by side.
@@ -22,6 +26,16 @@ class ReportTable:
     on_page: bool = True
     #: False for an extract of another table.
     exported: bool = True
+    #: What the page shows, where that is not `frame`: the same in words, or the part that a reader needs.
+    shown: pd.DataFrame | None = None
+    #: Columns that the page puts before those of the models, indexed like their rows.
+    beside: pd.DataFrame | None = None
+    #: The rows are in different units, as coefficients are, so each takes its own number of decimals.
+    mixed_units: bool = False
+
+    @property
+    def for_page(self) -> pd.DataFrame:
+        return self.frame if self.shown is None else self.shown
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,44 +58,112 @@ class Paragraph:
     lead: str = ""
 
 
-type Item = Paragraph | ReportTable | Figure
+@dataclass(frozen=True)
+class Finding:
+    """A sentence of the answer. Whichever section yields it, it is shown where the report opens."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class FailedCheck:
+    """A reason to doubt the answer. It too is shown where the report opens."""
+
+    text: str
+    #: The model that it is about; empty if it is about the data or the choice of model.
+    model: str = ""
+    #: A failure to converge, which also sets the exit status of `hrqlbayes run`.
+    unconverged: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.model}: {self.text}" if self.model else self.text
+
+
+type Item = Paragraph | ReportTable | Figure | Finding | FailedCheck
+
+
+def failed_checks(caveats: Iterable[str], model: str = "") -> Iterator[FailedCheck]:
+    """Those of a result's caveats that belong at the head of a report."""
+    caveats = list(caveats)
+    yield from (FailedCheck(str(text), model, unconverged=True) for text in of_kind(caveats, UNCONVERGED))
+    yield from (FailedCheck(str(text), model) for text in of_kind(caveats, FAILED_CHECK))
 
 
 @dataclass(frozen=True)
 class Document:
     title: str
     subtitle: str
-    #: A sentence for each fit or validation that did not converge.
-    warnings: Sequence[str]
     sections: Mapping[str, Sequence[Item]]
     value_sets: Mapping[str, Any]
-
-    @property
-    def exported(self) -> list[ReportTable]:
-        return [table for table in self.all(ReportTable) if table.exported]
+    main: str
 
     def all[T](self, kind: type[T]) -> Iterator[T]:
         return (item for items in self.sections.values() for item in items if isinstance(item, kind))
 
+    @property
+    def findings(self) -> list[str]:
+        return [finding.text for finding in self.all(Finding)]
+
+    @cached_property
+    def failed(self) -> list[FailedCheck]:
+        """Each once, with all the models that it is about. Convergence comes first, then the main model."""
+        models: dict[tuple[str, bool], list[str]] = {}
+        for check in dict.fromkeys(self.all(FailedCheck)):
+            models.setdefault((check.text, check.unconverged), []).append(check.model)
+
+        def rank(key: tuple[str, bool]) -> tuple[bool, bool]:
+            return not key[1], not {"", self.main} & set(models[key])
+
+        return [
+            FailedCheck(text, "" if "" in models[text, flag] else in_words(models[text, flag]), flag)
+            for text, flag in sorted(models, key=rank)
+        ]
+
+    @property
+    def exported(self) -> list[ReportTable]:
+        rows = [("finding", text) for text in self.findings]
+        rows += [("failed check", str(check)) for check in self.failed]
+        opening = pd.DataFrame(rows, columns=["kind", "text"])
+        tables = [table for table in self.all(ReportTable) if table.exported]
+        return [ReportTable("findings", "The findings, and every check that failed.", opening), *tables]
+
+    @property
+    def body(self) -> dict[str, list[Item]]:
+        """The sections as the page shows them beneath its opening."""
+
+        def is_shown(item: Item) -> bool:
+            return item.on_page if isinstance(item, ReportTable) else isinstance(item, Paragraph | Figure)
+
+        shown = {heading: list(filter(is_shown, items)) for heading, items in self.sections.items()}
+        return {heading: items for heading, items in shown.items() if items}
+
 
 def merged_notes(notes: Mapping[str, Sequence[str]]) -> list[str]:
-    """The models' notes, once each. Those that not all share come with the models' names."""
+    """The models' notes, once each. Those that not all share come with the models' names.
+
+    Failed checks are left to the report's opening.
+    """
     holders: dict[str, list[str]] = {}
     for name, own in notes.items():
         for note in dict.fromkeys(own):
-            holders.setdefault(note, []).append(name)
+            if not (isinstance(note, Caveat) and note.kind == FAILED_CHECK):
+                holders.setdefault(note, []).append(name)
     lines: dict[tuple[str, ...], list[str]] = {tuple(notes): []}
     for note, names in holders.items():
         lines.setdefault(tuple(names), []).append(note)
     return [
-        f"{', '.join(names)}: " * (len(names) < len(notes)) + " ".join(own)
+        " ".join(own) if len(names) == len(notes) else f"{', '.join(names)}: {' '.join(own)}"
         for names, own in lines.items()
         if own
     ]
 
 
+def stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """The models' tables beneath each other, with the model as the first level of the index."""
+    return pd.concat({model: pd.DataFrame(table) for model, table in tables.items()}, names=["model"])
+
+
 def by_model(name: str, caption: str, tables: Mapping[str, pd.DataFrame], *notes: str) -> ReportTable:
     """One table from each model's own."""
-    frame = pd.concat({model: pd.DataFrame(table) for model, table in tables.items()}, names=["model"])
     own = {model: table.attrs.get("notes", ()) for model, table in tables.items()}
-    return ReportTable(name, caption, frame, [*notes, *merged_notes(own)], across=True)
+    return ReportTable(name, caption, stacked(tables), [*notes, *merged_notes(own)], across=True)

@@ -1,9 +1,9 @@
 """What a user may choose about a report, and the defaults."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -11,29 +11,38 @@ from hrqlbayes.arguments import check_choice, is_number
 from hrqlbayes.data.cells import matching_columns
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.errors import ModelError
-from hrqlbayes.models.design import Design
-from hrqlbayes.models.valuation_design import ValuationDesign
-from hrqlbayes.reporting.keys import unknown
+from hrqlbayes.models.inputs import ValuationInputs
+from hrqlbayes.reporting.kinds import unknown
 from hrqlbayes.results.scores.utility_curve import area_weights
 from hrqlbayes.results.valuations.population import weighted_cells
 
+type AfterDropout = Literal["at_random", "jump_to_reference", "copy_reference", "copy_increments"]
+
 MAX_FOLDS, MAX_GROUPS = 100, 12
+_NUMBERS = ("threshold", "horizon", "discount", "willingness_to_pay")
+_FOR_SCORES = ("group", "adjust_baseline", "after_dropout", *_NUMBERS)
+_FOR_VALUE_SETS = ("weights", "interviewer")
+
+# The functions here take a model or a fit: both have a `definition` and its `data`.
 
 
-def default_validation(design: Design) -> dict[str, Any]:
+def default_validation(model: Any) -> dict[str, Any]:
     """The arguments of the cross-validation that is run unasked; empty for none."""
-    if not isinstance(design, ValuationDesign):
+    inputs = getattr(model.definition, "inputs", None)
+    if not isinstance(inputs, ValuationInputs):
         return {}
-    if len(design.state_labels) <= MAX_FOLDS:
+    if len(inputs.state_labels) <= MAX_FOLDS:
         return {"leave_out": "state"}
-    by_severity = np.argsort(design.state_levels.sum(axis=1), kind="stable")
+    by_severity = np.argsort(inputs.state_levels.sum(axis=1), kind="stable")
     picked = by_severity[np.linspace(0, len(by_severity) - 1, MAX_FOLDS).astype(int)]
-    return {"leave_out": "state", "only": design.state_labels[np.sort(picked)].tolist()}
+    return {"leave_out": "state", "only": inputs.state_labels[np.sort(picked)].tolist()}
 
 
-def variable(design: Design, column: str | None) -> str | None:
+def variable(model: Any, column: str | None) -> str | None:
     """The column's name as the model's formula spells it; None if its mean does not depend on it."""
-    return next(iter(matching_columns(design.covariates.variables, column) if column else ()), None)
+    if column is None:
+        return None
+    return next(iter(matching_columns(model.definition.inputs.variables, column)), None)
 
 
 def _holds(term: str, name: str) -> bool:
@@ -45,61 +54,90 @@ def gives_qalys(study: Any) -> bool:
     return bool(timed and study.utility and len(study.visits) > 1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ReportOptions:
-    """The arguments of `report`, which describes them."""
+    """The arguments of `report`, which describes them. None leaves a choice to the fit."""
 
     title: str | None = None
     main: str | None = None
+    robust: bool | None = None
+    characteristics: Sequence[str] | None = None
     group: str | None = None
     threshold: float | None = None
     horizon: float | None = None
     discount: float | None = None
     adjust_baseline: bool | None = None
+    after_dropout: AfterDropout | None = None
+    willingness_to_pay: float | None = None
     weights: Any = None
+    interviewer: str | None = None
 
-    def group_of(self, design: Design) -> str | None:
+    def given(self, *names: str) -> dict[str, Any]:
+        """Those of these options that the user set, to pass on as keywords."""
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def group_of(self, model: Any) -> str | None:
         """The column to compare: as asked, or the arm, or a factor that interacts with time or is alone."""
-        study = design.study
-        if self.group or not isinstance(study, Scores) or study.arm:
-            return self.group or getattr(study, "arm", None)
-        time = variable(design, study.time)
-        others = [name for name in design.covariates.variables if name != time]
+        study = model.data
+        if not isinstance(study, Scores):
+            return None
+        if self.group or study.arm:
+            return self.group or study.arm
+        inputs, time = model.definition.inputs, variable(model, study.time)
+        others = [name for name in inputs.variables if name != time]
         for name in others:
-            crossed = time and any(_holds(t, time) and _holds(t, name) for t in design.covariates.names)
-            if design.frame[name].nunique() <= MAX_GROUPS and (crossed or len(others) == 1):
+            crossed = time and any(_holds(t, time) and _holds(t, name) for t in inputs.covariate_terms)
+            if inputs.frame[name].nunique() <= MAX_GROUPS and (crossed or len(others) == 1):
                 return name
         return None
 
-    def check(self, designs: Mapping[str, Design]) -> None:
-        if self.main is not None and self.main not in designs:
-            raise ModelError(f"main: {unknown('model', str(self.main), designs)}")
-        design = designs[self.main or next(iter(designs))]
-        numbers = {name: getattr(self, name) for name in ("threshold", "horizon", "discount")}
-        asked = [name for name in ("group", "adjust_baseline", *numbers) if getattr(self, name) is not None]
-        if asked and not isinstance(design.study, Scores):
-            raise ModelError(f"{asked[0]} is for scores over time, and this is a valuation study.")
+    def check(self, models: Mapping[str, Any]) -> None:
+        """Refuse what can be refused before anything is worked out."""
+        if self.main is not None and self.main not in models:
+            raise ModelError(f"main: {unknown('model', str(self.main), models)}")
+        main = models[self.main or next(iter(models))]
+        check_choice("robust", self.robust, None, True, False)
+        if isinstance(self.characteristics, str):
+            raise ModelError(f"characteristics takes a list of columns, such as [{self.characteristics!r}].")
+        for column in [*(self.characteristics or ()), *self.given("interviewer").values()]:
+            main.data.column(column)
+        if isinstance(main.data, Scores):
+            self._check_for_scores(main)
+            return
+        if asked := self.given(*_FOR_SCORES):
+            raise ModelError(f"{next(iter(asked))} is for scores over time, and this is a valuation study.")
         if self.weights is not None:
-            if isinstance(design.study, Scores):
-                raise ModelError("weights is for a value set, and this is a study of scores.")
-            for own in designs.values():
-                weighted_cells(own, self.weights)
-        for name, value in numbers.items():
-            if value is not None and not is_number(value):
+            for model in models.values():
+                weighted_cells(model.design, self.weights)
+
+    def _check_for_scores(self, main: Any) -> None:
+        study = main.data
+        if asked := self.given(*_FOR_VALUE_SETS):
+            raise ModelError(f"{next(iter(asked))} is for a value set, and this is a study of scores.")
+        for name, value in self.given(*_NUMBERS).items():
+            if not is_number(value):
                 raise ModelError(f"{name}={value!r} must be a number.")
         check_choice("adjust_baseline", self.adjust_baseline, None, True, False)
-        group = variable(design, self.group_of(design))
-        if self.group is not None and (not group or design.frame[group].nunique() > MAX_GROUPS):
+        check_choice("after_dropout", self.after_dropout, None, *get_args(AfterDropout.__value__))
+        group = variable(main, self.group_of(main))
+        if self.group is not None and (
+            not group or main.definition.inputs.frame[group].nunique() > MAX_GROUPS
+        ):
             raise ModelError(
                 f"group={self.group!r} must be a covariate of the main model, with up to {MAX_GROUPS} levels."
             )
         if self.threshold is not None and group is None:
             raise ModelError("threshold is for a difference between groups. Name their column as group.")
-        study: Any = design.study
+        if self.after_dropout not in (None, "at_random") and not variable(main, study.arm):
+            raise ModelError("after_dropout refers to a trial's reference arm. Declare arm with the data.")
+        if self.willingness_to_pay is not None and (study.cost is None or study.arm is None):
+            raise ModelError(
+                "willingness_to_pay is for a trial with costs. Declare cost and arm with the data."
+            )
         if gives_qalys(study):
             area_weights(study.visit_times, study.years_per_unit, self.horizon, self.discount or 0.0)
-        elif {"horizon", "discount"} & set(asked):
+        elif asked := self.given("horizon", "discount", "willingness_to_pay"):
             raise ModelError(
-                "horizon and discount are for QALYs, which need utilities (utility) at several visits with "
+                f"{next(iter(asked))} is for QALYs, which need utilities (utility) at several visits with "
                 "known times (time_unit). Declare these with the data."
             )

@@ -1,21 +1,24 @@
 """A report as one HTML page, which needs no other file and holds no script."""
 
 import base64
-import math
 import textwrap
 from collections.abc import Iterator
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from hrqlbayes.display import capitalised
 from hrqlbayes.reporting.document import Document, Figure, ReportTable
+from hrqlbayes.reporting.formats import BLANK, LIMITS, decimals_for, label, limits, number
 
 MODELS_ABREAST, MAX_ROWS = 6, 250
+#: Of text in a terminal.
+WIDTH = 110
 _HEADINGS = {
     "n": "n",
     "sd": "SD",
+    "p": "p",
     "r_hat": "R-hat",
     "ess_bulk": "Bulk ESS",
     "ess_tail": "Tail ESS",
@@ -27,8 +30,13 @@ _HEADINGS = {
     **{f"se_d_{name}": f"SE of Δ{name}" for name in ("WAIC", "LOO")},
     "high_pareto_k": "High Pareto k",
     "observed_sd": "Observed SD",
+    "min": "Lowest",
+    "max": "Highest",
 }
 _SHARES = ("share", "coverage")
+_ESTIMATE = "Estimate (95% interval)"
+#: An estimate and limits within this of zero are zero by construction, as a contrast is at baseline.
+_ZERO = 1e-12
 
 
 class Cell(NamedTuple):
@@ -47,107 +55,106 @@ class Grid(NamedTuple):
     stacked: bool
 
 
-def _label(value: Any) -> str:
-    return "" if pd.isna(value) else f"{value:.10g}" if isinstance(value, float) else str(value)
-
-
 def _heading(name: Any) -> str:
-    words = _HEADINGS.get(name) or _label(name).replace("_", " ")
-    return words if name in _HEADINGS or not words.split(" ")[0].islower() else words[0].upper() + words[1:]
+    return _HEADINGS.get(name) or capitalised(label(name).replace("_", " "))
 
 
-def _decimals(values: Any) -> int:
-    """Three for utilities, and fewer for larger numbers."""
-    sizes = np.abs(np.asarray(values, dtype=float))
-    largest = sizes[np.isfinite(sizes)].max(initial=0)
-    return 3 if largest < 10 else 2 if largest < 30 else 1
+def _interval(row: Any, decimals: int | None) -> Cell:
+    if np.isnan(row["estimate"]):
+        return Cell("not estimable")
+    if max(abs(row[key]) for key in LIMITS) < _ZERO:
+        return Cell("0", "(fixed)")
+    estimate, lower, upper = limits(row, decimals)
+    return Cell(estimate, "" if lower == BLANK else f"({lower}, {upper})")
 
 
-def number(value: Any, decimals: int = 3) -> str:
-    if isinstance(value, bool | np.bool_):
-        return "yes" if value else "no"
-    if not isinstance(value, Real) or pd.isna(value):
-        return _label(value)
-    return f"{value:z,.{0 if isinstance(value, Integral) else decimals}f}".replace("-", "−")
+def _column(name: Any, values: pd.Series) -> list[Cell]:
+    if values.dtype.kind == "f" and any(word in str(name) for word in _SHARES):
+        return [Cell(BLANK if pd.isna(value) else f"{value:.1%}") for value in values]
+    if values.dtype.kind in "iuf":
+        decimals = 0 if str(name).startswith("ess") else decimals_for(values.astype(float))
+        return [Cell(number(value, decimals)) for value in values]
+    return [Cell(number(value), numeric=False) for value in values]
 
 
-def _interval(row: pd.Series, decimals: int | None) -> Cell:
-    if decimals is None:
-        # The coefficient of a covariate in small units would otherwise read 0.000.
-        size = np.nanmax([0, *(abs(row[key]) for key in ("estimate", "lower", "upper"))])
-        decimals = min(10, 1 - math.floor(math.log10(size))) if 0 < size < 0.01 else _decimals([size])
-    estimate, lower, upper = (number(row[key], decimals) for key in ("estimate", "lower", "upper"))
-    return Cell(estimate, f"({lower}, {upper})" if lower else "")
-
-
-def _cells(frame: pd.DataFrame, shared: int | None) -> dict[str, list[Cell]]:
-    """By heading. An estimate and its limits share a cell, with `shared` decimals or else their own."""
-    columns = {}
-    joined = {"estimate", "lower", "upper"} <= set(frame.columns)
+def _cells(frame: pd.DataFrame, decimals: int | None) -> list[tuple[str, list[Cell]]]:
+    """Each heading with its cells. An estimate and its limits share a cell."""
+    columns = []
+    joined = set(LIMITS) <= set(frame.columns)
     for name, values in frame.items():
-        if joined and name in ("lower", "upper"):
-            continue
         if joined and name == "estimate":
-            columns["Estimate (95% interval)"] = [_interval(row, shared) for _, row in frame.iterrows()]
-        elif values.dtype.kind == "f" and any(word in str(name) for word in _SHARES):
-            columns[_heading(name)] = [Cell(f"{v:.1%}" if np.isfinite(v) else "") for v in values]
-        elif values.dtype.kind in "iuf":
-            decimals = 0 if str(name).startswith("ess") else _decimals(values.astype(float))
-            columns[_heading(name)] = [Cell(number(value, decimals)) for value in values]
-        else:
-            columns[_heading(name)] = [Cell(number(value), numeric=False) for value in values]
+            rows = frame[LIMITS].astype(float).to_dict("records")
+            columns.append((_ESTIMATE, [_interval(row, decimals) for row in rows]))
+        elif not (joined and name in LIMITS):
+            # Columns that have a name between them are the user's own labels, such as arms.
+            heading = label(name) if frame.columns.name else _heading(name)
+            columns.append((heading, _column(name, values)))
     return columns
 
 
-def _grid(index: pd.Index, columns: dict[str, list[Cell]], stacked: bool = False) -> Grid:
+def _grid(index: pd.Index, columns: list[tuple[str, list[Cell]]], stacked: bool = False) -> Grid:
     names = [] if index.names == [None] else list(index.names)
     headings = [Cell(_heading(name), numeric=False) for name in names]
-    headings += [Cell(name, numeric=all(cell.numeric for cell in cells)) for name, cells in columns.items()]
+    headings += [Cell(name, numeric=all(cell.numeric for cell in cells)) for name, cells in columns]
     rows, previous = [], ()
     for place, key in enumerate(index):
         key = key if isinstance(key, tuple) else (key,)
         # An outer label is written once for its run of rows.
-        labels = [
-            Cell("" if k < len(key) - 1 and key[: k + 1] == previous[: k + 1] else _label(key[k]), "", False)
-            for k in range(len(names))
-        ]
-        rows.append([*labels, *(cells[place] for cells in columns.values())])
+        repeated = [k < len(key) - 1 and key[: k + 1] == previous[: k + 1] for k in range(len(names))]
+        labels = [Cell("" if again else label(key[k]), numeric=False) for k, again in enumerate(repeated)]
+        rows.append([*labels, *(cells[place] for _, cells in columns)])
         previous = key
     return Grid(headings, rows, len(names), stacked)
 
 
+def _informative(table: ReportTable) -> pd.DataFrame:
+    """The table for the page, without the rows that are zero by construction."""
+    frame = table.for_page
+    if not set(LIMITS) <= set(frame.columns):
+        return frame
+    zero = (frame[LIMITS].astype(float).abs() < _ZERO).all(axis=1)
+    if table.across:
+        zero = zero.groupby(level=list(range(1, frame.index.nlevels)), dropna=False).transform("all")
+    return frame[~zero.to_numpy()]
+
+
 def _grids(table: ReportTable) -> Iterator[Grid]:
-    frame = table.frame
+    frame = _informative(table)
+    decimals = None if table.mixed_units or "estimate" not in frame else decimals_for(frame["estimate"])
     if not table.across:
-        yield _grid(
-            frame.index[:MAX_ROWS], _cells(frame.iloc[:MAX_ROWS], _decimals(frame.get("estimate", ())))
-        )
+        yield _grid(frame.index[:MAX_ROWS], _cells(frame.iloc[:MAX_ROWS], decimals))
         return
     models, index = frame.index.unique(0), frame.index.droplevel(0).unique()[:MAX_ROWS]
-    decimals = None if table.name == "coefficients" else _decimals(frame["estimate"])
     for start in range(0, len(models), MODELS_ABREAST):
-        some, columns = models[start : start + MODELS_ABREAST], {}
-        for model in some:
-            own = frame.xs(model).reindex(index)
-            (columns[model],) = _cells(own[["estimate", "lower", "upper"]], decimals).values()
+        columns = [] if table.beside is None else _cells(table.beside.reindex(index), decimals)
+        for model in models[start : start + MODELS_ABREAST]:
+            own = frame.xs(model)
+            present, own = index.isin(own.index), own.reindex(index)
+            ((_, cells),) = _cells(own[LIMITS], decimals)
+            columns.append(
+                (model, [c if here else Cell(BLANK) for c, here in zip(cells, present, strict=True)])
+            )
             if "probability" in own and own["probability"].count():
-                columns[f"{model}: probability"] = [Cell(number(value)) for value in own["probability"]]
-        yield _grid(index, columns, len(columns) > 3)
+                columns.append((f"{model}: probability", _column("probability", own["probability"])))
+        yield _grid(index, columns, stacked=min(len(models), MODELS_ABREAST) > 3)
 
 
 def as_text(table: ReportTable) -> str:
     """The table for a terminal."""
     lines = [table.caption]
     for grid in _grids(table):
-        rows = [[f"{cell.text} {cell.aside}".strip() for cell in row] for row in (grid.headings, *grid.rows)]
+        headings = [cell._replace(text=cell.text.replace("Δ", "d")) for cell in grid.headings]
+        rows = [[f"{cell.text} {cell.aside}".strip() for cell in row] for row in (headings, *grid.rows)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        forms = [f"{'>' if top.numeric else '<'}{n}" for top, n in zip(grid.headings, widths, strict=True)]
+        forms = [f"{'>' if top.numeric else '<'}{n}" for top, n in zip(headings, widths, strict=True)]
         lines += ["  ".join(map(format, row, forms)).rstrip() for row in rows]
-    return "\n".join([*lines, *(textwrap.fill(note, 110) for note in table.notes)])
+    if omitted := _omitted(table):
+        lines.append(f"The exported table has {omitted:,} more rows.")
+    return "\n".join([*lines, *(textwrap.fill(note.replace("Δ", "d"), WIDTH) for note in table.notes)])
 
 
 def _omitted(table: ReportTable) -> int:
-    index = table.frame.index
+    index = _informative(table).index
     return max(0, (index.droplevel(0).nunique() if table.across else len(index)) - MAX_ROWS)
 
 

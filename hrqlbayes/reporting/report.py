@@ -1,66 +1,27 @@
 """One report on a set of fits: as a page, or as tables for a spreadsheet."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hrqlbayes.caveats import UNCONVERGED, of_kind
-from hrqlbayes.data.scores import Scores
-from hrqlbayes.display import count, in_words
 from hrqlbayes.errors import ModelError, StorageError
-from hrqlbayes.reporting import methods, score_sections, sections, valuation_sections
 from hrqlbayes.reporting.document import Document
-from hrqlbayes.reporting.keys import unknown
-from hrqlbayes.reporting.options import ReportOptions, default_validation
+from hrqlbayes.reporting.kinds import unknown
+from hrqlbayes.reporting.options import AfterDropout, ReportOptions, default_validation
+from hrqlbayes.reporting.outline import assemble
 from hrqlbayes.reporting.page import as_html
 from hrqlbayes.reporting.spreadsheets import as_csv_files, as_workbook
-from hrqlbayes.results.checks.compare import compare, named
+from hrqlbayes.results.base_fit import BaseFit
+from hrqlbayes.results.checks.compare import named
 from hrqlbayes.results.checks.cross_validation import CrossValidation
-from hrqlbayes.results.fit import Fit
 from hrqlbayes.results.netcdf import PathLike, as_path, writable, write_bytes
 
 type Validation = bool | str | Mapping[str, CrossValidation]
 
 
-def assemble(
-    fits: Mapping[str, Any], validated: Mapping[str, CrossValidation], choices: ReportOptions
-) -> Document:
-    """Work out every table once. Figures are drawn when they are first needed."""
-    main = choices.main or next(iter(fits))
-    study, compared = fits[main].data, compare(fits)
-    parts = {
-        "Data": sections.data(fits),
-        "Methods": methods.paragraphs(fits),
-        "Convergence": sections.convergence(fits),
-        "Coefficients": sections.coefficients(fits),
-        "Comparison" if len(fits) > 1 else "Fit": sections.comparison(compared),
-        "Validation": sections.validation(fits, main, validated),
-    }
-    if isinstance(study, Scores):
-        sets, title = {}, f"Analysis of {study.score}"
-        parts["Adjusted means"] = score_sections.means(fits, main, choices)
-        parts["QALYs"] = score_sections.qalys(fits, main, choices)
-    else:
-        sets = {name: fit.value_set(weights=choices.weights) for name, fit in fits.items()}
-        title = f"{study.instrument.name} valuation study"
-        parts["Valued states"] = valuation_sections.valued_states(fits, main)
-        parts["Paired choices"] = valuation_sections.tasks(fits, main)
-        parts["Value set"] = valuation_sections.value_set(fits, main, sets, choices.weights)
-    parts["Provenance"] = sections.provenance(fits)
-    filled = {heading: items for heading, part in parts.items() if (items := list(part))}
-    warnings = [f"{name}: {text}" for name, fit in fits.items() if (text := fit.diagnostics().warning)]
-    warnings += [
-        f"{name}, in cross-validation: {text}"
-        for name, result in validated.items()
-        for text in of_kind(result.caveats, UNCONVERGED)
-        if text not in fits[name].caveats
-    ]
-    sources = in_words(dict.fromkeys(fit.data.source for fit in fits.values()))
-    subtitle = f"Statistical report on {count(len(fits), 'model')}. Data: {sources}."
-    return Document(choices.title or title, subtitle, warnings, filled, sets)
-
-
-def _validated(fits: Mapping[str, Any], validation: Validation) -> Mapping[str, CrossValidation]:
+def _validated(
+    fits: Mapping[str, Any], validation: Validation, robust: Mapping[str, bool]
+) -> Mapping[str, CrossValidation]:
     if isinstance(validation, Mapping):
         for name, result in validation.items():
             if name not in fits:
@@ -69,93 +30,165 @@ def _validated(fits: Mapping[str, Any], validation: Validation) -> Mapping[str, 
                 raise ModelError(f"validation[{name!r}] must be a result of fit.cross_validate().")
         return validation
     if isinstance(validation, str):
-        return {name: fit.cross_validate(leave_out=validation) for name, fit in fits.items()}
+        return {name: fit.cross_validate(leave_out=validation, **robust) for name, fit in fits.items()}
     if not isinstance(validation, bool):
         raise ModelError("validation takes True, False, what to leave out, or cross-validations by name.")
-    options = {name: default_validation(fit.design) for name, fit in fits.items() if validation}
-    return {name: fits[name].cross_validate(**own) for name, own in options.items() if own}
+    options = {name: default_validation(fit) for name, fit in fits.items() if validation}
+    return {name: fits[name].cross_validate(**own, **robust) for name, own in options.items() if own}
 
 
-def _document(fits: Any, validation: Validation, choices: ReportOptions) -> Document:
-    given = named({fits.title: fits} if isinstance(fits, Fit) else fits)
+def _document(fits: Any, validation: Validation, options: ReportOptions) -> Document:
+    given = named({fits.title: fits} if isinstance(fits, BaseFit) else fits)
     fits = {str(name): fit for name, fit in given.items()}
     if len(fits) < len(given) or len({type(fit.data) for fit in fits.values()}) > 1:
         raise ModelError("A report takes fits with distinct names, all of valuations or all of scores.")
-    choices.check({name: fit.design for name, fit in fits.items()})
-    return assemble(fits, _validated(fits, validation), choices)
+    options.check(fits)
+    return assemble(fits, _validated(fits, validation, options.given("robust")), options)
 
 
 def report(
-    fits: Fit | Mapping[str, Fit],
+    fits: BaseFit | Mapping[str, BaseFit],
     path: PathLike,
     *,
     title: str | None = None,
     main: str | None = None,
     validation: Validation = True,
+    robust: bool | None = None,
+    characteristics: Sequence[str] | None = None,
     group: str | None = None,
     threshold: float | None = None,
     horizon: float | None = None,
     discount: float | None = None,
     adjust_baseline: bool | None = None,
+    after_dropout: AfterDropout | None = None,
+    willingness_to_pay: float | None = None,
     weights: Any = None,
+    interviewer: str | None = None,
 ) -> Path:
-    """Write one self-contained HTML page: data, methods, checks, results and provenance.
+    """Write one self-contained HTML page, which opens with the findings and with every check that failed.
+
+    The data, methods, results, checks and provenance follow.
 
     Parameters
     ----------
-    fits
-        One fit, or a mapping from names to fits of the same kind of study.
-    path
-        The page, such as "study.html". The path is returned.
-    title
+    fits : Fit or mapping of str to Fit
+        One fit, or several fits of the same kind of study by name.
+    path : str or Path
+        The page, such as "study.html".
+    title : str, optional
         The heading.
-    main
-        The fit that is shown in full where there is room for only one. By default the first.
-    validation
-        By default the states of a valuation study are left out in turn (of more than 100, 100 spread over
-        severity), and scores are not cross-validated. Or False; or what to leave out, as for
-        `fit.cross_validate`; or a mapping from the fits' names to finished cross-validations.
-    group
+    main : str, optional
+        The fit whose findings open the report, and which the figures show. By default the first.
+    validation : bool, str or mapping of str to CrossValidation, default True
+        By default the states of a valuation study are left out (in ten folds, if there are more than 100),
+        and scores are not cross-validated. Or False; or what to leave out, as for `fit.cross_validate`; or
+        finished cross-validations by the fits' names.
+    robust : bool, optional
+        False gives each model's own answers. By default each answer is as the fit gives it unasked.
+    characteristics : list of str, optional
+        The columns for the table of people. By default the covariates, then other columns that describe
+        people, up to 15 in all.
+    group : str, optional
         Scores: the factor whose levels are compared. By default the arm, or else a factor of the main model
         that interacts with time or is its only other covariate.
-    threshold
-        Scores: add the posterior probability that a difference between groups exceeds this.
-    horizon, discount, adjust_baseline
-        As for `fit.qalys` and `fit.contrast`. QALYs are reported for utilities with a `time_unit`.
-    weights
+    threshold : float, optional
+        Scores: add the probability that a difference between groups exceeds this.
+    horizon, discount : float, optional
+        Scores: as for `fit.qalys`. QALYs are reported for utilities with a `time_unit`.
+    adjust_baseline : bool, optional
+        Scores: as for `fit.contrast`.
+    after_dropout : {"at_random", "jump_to_reference", "copy_reference", "copy_increments"}, optional
+        Trials: what the main results assume of those who leave. All four are shown side by side in any case.
+    willingness_to_pay : float, optional
+        Trials with costs: what a QALY is worth, as for `fit.cost_effectiveness`.
+    weights : str, Series or DataFrame, optional
         Valuations: whom the value sets' covariates are averaged over, as for `fit.value_set`.
+    interviewer : str, optional
+        Valuations: the column of interviewers, if it is not called "interviewer".
+
+    Returns
+    -------
+    Path
+        The page.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import hrqlbayes as hb
+    >>> fit = hb.linear_regression(hb.load_example("trial")).maximize()
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     page = hb.report(fit, f"{folder}/trial.html", discount=0.035)
+    ...     "Findings" in page.read_text(encoding="utf-8")
+    True
     """
     if writable(path).suffix.lower() not in (".html", ".htm"):
         raise StorageError(
             f"The report is a web page, so {path} should end in .html. For a PDF, print it from a browser; "
             "for Excel or CSV use hb.export_tables."
         )
-    choices = ReportOptions(title, main, group, threshold, horizon, discount, adjust_baseline, weights)
-    write_bytes(path, as_html(_document(fits, validation, choices)))
+    options = ReportOptions(
+        title=title,
+        main=main,
+        robust=robust,
+        characteristics=characteristics,
+        group=group,
+        threshold=threshold,
+        horizon=horizon,
+        discount=discount,
+        adjust_baseline=adjust_baseline,
+        after_dropout=after_dropout,
+        willingness_to_pay=willingness_to_pay,
+        weights=weights,
+        interviewer=interviewer,
+    )
+    write_bytes(path, as_html(_document(fits, validation, options)))
     return as_path(path)
 
 
 def export_tables(
-    fits: Fit | Mapping[str, Fit],
+    fits: BaseFit | Mapping[str, BaseFit],
     path: PathLike,
     *,
     main: str | None = None,
     validation: Validation = True,
+    robust: bool | None = None,
+    characteristics: Sequence[str] | None = None,
     group: str | None = None,
     threshold: float | None = None,
     horizon: float | None = None,
     discount: float | None = None,
     adjust_baseline: bool | None = None,
+    after_dropout: AfterDropout | None = None,
+    willingness_to_pay: float | None = None,
     weights: Any = None,
+    interviewer: str | None = None,
 ) -> Path:
-    """Write the tables of `report` unrounded, with the listings that are too long for the page.
+    """Write the tables of `report` whole and unrounded, with the listings that are too long for the page.
 
     Parameters
     ----------
-    path
-        A workbook that ends in ".xlsx", or a folder for a CSV file of each table. The path is returned.
-    fits, main, validation, group, threshold, horizon, discount, adjust_baseline, weights
+    fits : Fit or mapping of str to Fit
         As for `report`.
+    path : str or Path
+        A workbook that ends in ".xlsx", or a folder for a CSV file of each table.
+    main, validation, robust, characteristics, group, threshold, horizon, discount
+        As for `report`.
+    adjust_baseline, after_dropout, willingness_to_pay, weights, interviewer
+        As for `report`.
+
+    Returns
+    -------
+    Path
+        The workbook or the folder.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import hrqlbayes as hb
+    >>> fit = hb.linear_regression(hb.load_example("trial")).maximize()
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     (hb.export_tables(fit, folder) / "means.csv").exists()
+    True
     """
     target = as_path(path)
     workbook = target.suffix.lower() == ".xlsx"
@@ -163,11 +196,21 @@ def export_tables(
         writable(target)
     elif not target.is_dir() and (target.suffix or target.exists()):
         raise StorageError(f"{path} should end in .xlsx, or name a folder for the CSV files.")
-    tables = _document(
-        fits,
-        validation,
-        ReportOptions(None, main, group, threshold, horizon, discount, adjust_baseline, weights),
-    ).exported
+    options = ReportOptions(
+        main=main,
+        robust=robust,
+        characteristics=characteristics,
+        group=group,
+        threshold=threshold,
+        horizon=horizon,
+        discount=discount,
+        adjust_baseline=adjust_baseline,
+        after_dropout=after_dropout,
+        willingness_to_pay=willingness_to_pay,
+        weights=weights,
+        interviewer=interviewer,
+    )
+    tables = _document(fits, validation, options).exported
     if workbook:
         write_bytes(target, as_workbook(tables))
         return target

@@ -4,24 +4,40 @@ import hashlib
 import json
 import re
 import secrets
+import textwrap
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from hrqlbayes.caveats import Caveat, to_pairs
+from hrqlbayes.display import printable
 from hrqlbayes.reporting.analysis import Analysis, Plan, at
 from hrqlbayes.reporting.document import Document, Figure, ReportTable
 from hrqlbayes.reporting.folder import Folder, locked
-from hrqlbayes.reporting.page import as_html, as_text
-from hrqlbayes.reporting.report import assemble
+from hrqlbayes.reporting.outline import assemble
+from hrqlbayes.reporting.page import WIDTH, as_html, as_text
 from hrqlbayes.reporting.spreadsheets import as_csv_files, as_workbook
 from hrqlbayes.results.checks.cross_validation import CrossValidation
 from hrqlbayes.results.netcdf import versions
 from hrqlbayes.results.storage import load
 
-_PRINTED = ("criteria", "ml_criteria", "errors", "validation", "value_sets", "contrasts", "qalys")
+_PRINTED = {
+    "criteria",
+    "ml_criteria",
+    "errors",
+    "validation",
+    "value_sets",
+    "contrasts",
+    "qalys",
+    "cost_effectiveness",
+}
 _DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)\d")  # Windows allows no file of these names.
+
+
+def say(text: str) -> None:
+    print(printable(text))
 
 
 def _hash(*parts: Any) -> str:
@@ -42,20 +58,22 @@ def file_stems(names: Iterable[str]) -> dict[str, str]:
 
 def _key(plan: Plan, seed: int) -> str:
     """All that a stored fit depends on. That includes what it says of its file, which the report repeats."""
-    study = plan.design.study
+    study = plan.model.data
     origin = study.source, study.source_rows.tolist(), study.dropped.to_csv()
-    model = plan.design.spec.to_dict(), plan.method, plan.settings, seed if plan.method == "mcmc" else None
+    model = plan.model.spec.to_dict(), plan.method, plan.settings, seed if plan.method == "mcmc" else None
     return _hash(study.fingerprint, origin, model, versions())
 
 
 def _as_json(result: CrossValidation) -> bytes:
     table = result.table.to_dict("tight")
-    return json.dumps([table, result.leave_out, result.observed, result.caveats]).encode()
+    return json.dumps([table, result.leave_out, result.observed, to_pairs(result.caveats)]).encode()
 
 
 def _from_json(content: bytes) -> CrossValidation:
     table, leave_out, observed, caveats = json.loads(content)
-    return CrossValidation(pd.DataFrame.from_dict(table, "tight"), leave_out, observed, tuple(caveats))
+    return CrossValidation(
+        pd.DataFrame.from_dict(table, "tight"), leave_out, observed, tuple(Caveat(*pair) for pair in caveats)
+    )
 
 
 def _write(document: Document, folder: Folder, stems: Mapping[str, str]) -> None:
@@ -68,6 +86,18 @@ def _write(document: Document, folder: Folder, stems: Mapping[str, str]) -> None
         folder.write(f"figures/{figure.name}.png", figure.image[0])
     # It comes last, so a folder with a report holds a finished run.
     folder.write("report.html", as_html(document))
+
+
+def _say_results(document: Document) -> None:
+    """The main tables, and last what the report opens with, since a terminal shows the end."""
+    for table in document.all(ReportTable):
+        if table.name in _PRINTED:
+            say(f"\n{as_text(table)}")
+    say("\nFindings\n" + textwrap.fill(" ".join(document.findings), WIDTH))
+    if document.failed:
+        say("\nChecks that failed")
+    for check in document.failed:
+        say(textwrap.fill(f"- {check}", WIDTH, subsequent_indent="  "))
 
 
 def run(analysis: Analysis, out: Path) -> list[str]:
@@ -86,14 +116,14 @@ def _run(analysis: Analysis, folder: Folder) -> list[str]:
     keys |= {fold_files[name]: _hash(keys[fit_files[name]], own) for name, own in analysis.validation.items()}
     folder.check_free([*keys, "report.html", "tables.xlsx"])
     for path in folder.keep_only(keys):
-        print(f"A file had changed since the last run. It is kept as {path}")
+        say(f"A file had changed since the last run. It is kept as {path}")
     source, size, *_ = analysis.study.describe().sentences
-    print(f"{source}: {size} Seed {seed}.")
+    say(f"{source}: {size} Seed {seed}.")
 
     fits, validated = {}, {}
     for number, (name, plan) in enumerate(analysis.models.items(), 1):
         file = fit_files[name]
-        print(f"[{number}/{len(stems)}] {'Reusing' if file in folder else 'Fitting'} {name}")
+        say(f"[{number}/{len(stems)}] {'Reusing' if file in folder else 'Fitting'} {name}")
         with at(f"[models.{name}]"):
             if file not in folder:
                 folder.write(file, plan.fit(seed).save, keys[file])
@@ -101,17 +131,15 @@ def _run(analysis: Analysis, folder: Folder) -> list[str]:
             fits[name] = load(out / file)
     for name, options in analysis.validation.items():
         file = fold_files[name]
-        print(f"{'Reusing the cross-validation of' if file in folder else 'Cross-validating'} {name}")
+        say(f"{'Reusing the cross-validation of' if file in folder else 'Cross-validating'} {name}")
         if file not in folder:
             with at(f"[validation] of {name}"):
                 folder.write(file, _as_json(fits[name].cross_validate(**options)), keys[file])
         validated[name] = _from_json((out / file).read_bytes())
 
-    print("Making the tables, figures and report")
+    say("Making the tables, figures and report")
     document = assemble(fits, validated, analysis.report)
     _write(document, folder, stems)
-    for table in document.all(ReportTable):
-        if table.name in _PRINTED:
-            print(f"\n{as_text(table)}")
-    print(f"\nThe report is {out / 'report.html'}")
-    return list(document.warnings)
+    _say_results(document)
+    say(f"\nThe report is {out / 'report.html'}")
+    return [str(check) for check in document.failed if check.unconverged]

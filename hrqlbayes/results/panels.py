@@ -11,6 +11,7 @@ from hrqlbayes.caveats import UNCONVERGED, of_kind
 from hrqlbayes.display import PALETTE, new_figure, title_pad
 
 GREY = "#666666"
+NAMED_STATES = 5
 
 
 def side_by_side[T](results: Mapping[str, T], *rows: Callable[[Any, T], None], **shared: Any) -> Any:
@@ -41,6 +42,22 @@ def mark_unconverged(figure: Any, *results: Any) -> Any:
     return figure
 
 
+def _name_outliers(panel: Any, table: pd.DataFrame) -> None:
+    """Label the states that lie farthest from the line of equality, on the side away from it."""
+    errors = table["estimate"] - table["observed"]
+    span = np.ptp(table["observed"]) if len(table) else 0
+    placed: list[tuple[float, float]] = []
+    for place in np.argsort(-errors.abs().to_numpy())[:NAMED_STATES]:
+        x, y = table[["observed", "estimate"]].iloc[place]
+        # A label is about a fifth of the panel wide and a twentieth high.
+        if any(abs(x - a) < span / 5 and abs(y - b) < span / 20 for a, b in placed):
+            continue
+        placed.append((x, y))
+        above, name = y > x, table.index.get_level_values(-1)[place]
+        offset, side = ((-4, 2), "right") if above else ((4, -7), "left")
+        panel.annotate(name, (x, y), xytext=offset, textcoords="offset points", ha=side, fontsize=7.5)
+
+
 def against_observed(panel: Any, table: pd.DataFrame) -> None:
     """Predicted means with their intervals against observed means, and the line of equality."""
     table = table.dropna(subset="estimate")
@@ -49,6 +66,8 @@ def against_observed(panel: Any, table: pd.DataFrame) -> None:
     panel.plot(table["observed"], table["estimate"], "o", markersize=4, color=PALETTE[0], alpha=0.8)
     centre = float(np.nan_to_num(table["observed"].mean()))
     panel.axline((centre, centre), slope=1, color=GREY, lw=1)
+    if table.index.names[-1] == "state":
+        _name_outliers(panel, table)
     panel.set(xlabel="Observed mean", ylabel="Predicted mean, with 95% interval")
 
 

@@ -5,6 +5,9 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping, Sequence
+from inspect import signature
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,6 +18,7 @@ from hrqlbayes.data.examples import example_path
 from hrqlbayes.reporting import keys
 from hrqlbayes.reporting.analysis import read_analysis
 from hrqlbayes.reporting.cli import BUNDLED, main
+from hrqlbayes.reporting.kinds import arguments_of, as_arguments, faults
 from hrqlbayes.reporting.run import file_stems
 
 DATA = """
@@ -156,16 +160,28 @@ def test_a_mistake_gives_one_message_before_anything_is_fitted(command, home, ol
 
 
 def test_the_keys_are_the_arguments_of_the_library():
-    from inspect import signature
-
     def arguments(function):
         return set(list(signature(function).parameters)[1:])
 
-    assert set(keys.DATA["valuations"]) - {"kind", "file"} == arguments(hb.read_valuations)
-    assert set(keys.DATA["scores"]) - {"kind", "file"} == arguments(hb.read_scores)
-    for family, factory in {"beta": hb.beta_regression, "linear": hb.linear_regression}.items():
-        assert set(keys.MODEL[family]) - {"family", "method", "borrow"} == arguments(factory)
-    assert set(keys.MODEL["gee"] | keys.SETTINGS["gee"]) - {"family"} == arguments(hb.beta_gee)
+    for kind, reader in keys.READERS.items():
+        assert set(keys.data_keys(kind)) - {"kind", "file"} == arguments(reader)
+    for family, factory in keys.FACTORIES.items():
+        assert arguments(factory) <= set(keys.model_keys(family, "gee" if family == "gee" else "ml"))
+    assert set(keys.EXCLUDE) == arguments(hb.Scores.exclude)
+
+
+def test_an_annotation_decides_what_a_key_takes():
+    def function(data, *, a: Literal["x"] | None = "x", b: Mapping[str, Sequence[int]], c: pd.Series): ...
+
+    kinds = arguments_of(function)
+    assert as_arguments({"a": False, "other": 1}, kinds) == {"a": None}
+    assert faults({"a": "x", "b": {"k": [1]}}, kinds) == []
+    assert [fault.split()[0] for fault in faults({"a": "y", "b": {"k": [0.5]}, "c": 1}, kinds)] == [
+        "a",
+        "b",
+        "there",
+    ]
+    assert faults({}, kinds)[0].startswith("b is missing")
 
 
 def test_a_model_borrows_from_a_file_beside_the_analysis(home):
@@ -174,7 +190,7 @@ def test_a_model_borrows_from_a_file_beside_the_analysis(home):
     earlier.save(home / "earlier.nc")
     borrowing = 'borrow = { fit = "earlier.nc", discount = 0.5 }'
     (home / "a.toml").write_text(ANALYSIS.replace('method = "ml"', borrowing))
-    priors = read_analysis(home / "a.toml").models["linear"].design.spec.priors
+    priors = read_analysis(home / "a.toml").models["linear"].model.spec.priors
     assert priors == hb.borrow(earlier, discount=0.5)
 
 
@@ -269,7 +285,10 @@ def test_ctrl_c_exits_cleanly_and_the_run_resumes(command, home):
 
 def test_the_demo_has_the_papers_six_models():
     plans = read_analysis(BUNDLED / "demo.toml").models.values()
-    found = {(p.design.spec.family, p.design.effects, len(p.design.covariates.variables)) for p in plans}
+    found = {
+        (p.model.spec.family, p.model.spec.random_effects, len(p.model.definition.inputs.variables))
+        for p in plans
+    }
     assert found == {(family, *rest) for family in ("linear", "beta") for rest in ((0, 0), (1, 0), (1, 6))}
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import hrqlbayes as hb
 from hrqlbayes.data.examples import example_path
-from hrqlbayes.reporting.methods import methods
 from hrqlbayes.reporting.report import export_tables
+from hrqlbayes.reporting.sections.methods import methods
 
 MARKUP, FORMULA = '<script>"$\\x$"</script>{{ 7 * 7 }}', "=1+1"
 
@@ -134,7 +134,11 @@ def test_the_methods_are_those_of_the_fit(fits):
     stated += ["the square of σ", "3 chains of 1,200", "treated as censored", "no respondent effects"]
     check(model.sample(seed=1, chains=3, draws=1200), stated, ["orthogonalised", "half-normal"])
     model = hb.beta_regression(study, monotone=True, state_effect="independent", dispersion="severity")
-    check(model.sample(seed=1), ["no better than", "Dirichlet", "states' own departures", "linear in severity"], ["Gauss"])
+    check(
+        model.sample(seed=1),
+        ["no better than", "Dirichlet", "states' own departures", "linear in severity"],
+        ["Gauss"],
+    )
     model = hb.beta_regression(study, priors=hb.borrow(fits[MARKUP], discount=0.5))
     check(model.sample(seed=1), ["borrowed", "divided by 0.5"], ["orthogonalised"])
     check(hb.beta_regression(trial).maximize(nodes=1), ["ordered beta", "upper bound", "Laplace"], ["lower"])

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hrqlbayes.display import count
-from hrqlbayes.models.methods_text import model_sentences, prior_sentence
 from hrqlbayes.reporting.document import Paragraph
 
 
 def _sampling(fit: Any) -> Iterator[str]:
-    yield prior_sentence(fit.design)
+    if priors := fit.definition.prior_text():
+        yield priors
     last = fit.attempts[-1]
     thinned = f", keeping one draw in {last.thin}" if last.thin > 1 else ""
     yield (
@@ -21,11 +21,14 @@ def _sampling(fit: Any) -> Iterator[str]:
 
 
 def _maximum_likelihood(fit: Any) -> Iterator[str]:
-    design = fit.design
-    if not design.effects:
+    definition = fit.definition
+    if getattr(fit, "reml", False):
+        yield "Estimation was by restricted maximum likelihood (REML)."
+        return
+    if not definition.effect_names:
         yield "Estimation was by maximum likelihood."
         return
-    if design.spec.family == "linear" and not design.family.side(design.y).any():
+    if definition.link == "identity" and not definition.point_masses.any():
         rule = "exactly"
     elif fit.nodes > 1:
         rule = f"by adaptive Gauss-Hermite quadrature with {fit.nodes} nodes each"
@@ -48,7 +51,7 @@ def _estimation(fit: Any) -> Iterator[str]:
 
 def methods(fit: Any) -> list[str]:
     """The sentences that describe one fit."""
-    return [*model_sentences(fit.design), *_estimation(fit)]
+    return [*fit.definition.methods_text(), *_estimation(fit)]
 
 
 def paragraphs(fits: Mapping[str, Any]) -> Iterator[Paragraph]:

@@ -1,0 +1,56 @@
+"""What the sections of a report are written from."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from hrqlbayes.display import in_words
+from hrqlbayes.errors import ModelError, NotEstimableError, warn
+from hrqlbayes.reporting.document import FailedCheck, Item, Paragraph, failed_checks
+from hrqlbayes.reporting.options import ReportOptions
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The fits by name, the name of the main one, and the user's options."""
+
+    fits: Mapping[str, Any]
+    main: str
+    options: ReportOptions
+
+    @property
+    def fit(self) -> Any:
+        """The main fit."""
+        return self.fits[self.main]
+
+    @property
+    def study(self) -> Any:
+        """The data of the main fit."""
+        return self.fit.data
+
+    @property
+    def by_main(self) -> str:
+        """Ends a caption, where there is more than one model that it could be about."""
+        return f", by the model {self.main}" if len(self.fits) > 1 else ""
+
+    def with_fits(self, fits: Mapping[str, Any]) -> Self:
+        return replace(self, fits=fits)
+
+    def answers(self, subject: str, ask: Callable[[Any], Any]) -> Generator[Item, None, dict[str, Any]]:
+        """Each fit's answer, to be taken with `yield from`. A model that cannot give one says why."""
+        answers, reasons = {}, dict[str, list[str]]()
+        for name, fit in self.fits.items():
+            try:
+                answers[name] = ask(fit)
+            except (ModelError, NotEstimableError) as error:
+                reasons.setdefault(str(error), []).append(name)
+        for reason, names in reasons.items():
+            lead = f"No {subject} from {in_words(names)}"
+            warn(f"{lead}. {reason}")
+            yield Paragraph(reason, lead)
+            if self.main in names:
+                yield FailedCheck(f"It gives no {subject}. {reason}", self.main)
+        for name, answer in answers.items():
+            notes = answer.attrs.get("notes", ()) if hasattr(answer, "attrs") else answer.caveats
+            yield from failed_checks(notes, name)
+        return answers

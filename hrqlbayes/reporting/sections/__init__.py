@@ -1,0 +1,1 @@
+"""The sections of a report. Each is a generator of the items in `document`, from a `Scope`."""

@@ -1,0 +1,201 @@
+"""The section on the means of a trial or cohort: by visit and group, their differences, and their changes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import pandas as pd
+
+from hrqlbayes.display import capitalised, count, in_words
+from hrqlbayes.models.words import score_in_words, time_in_words, visit_in_words
+from hrqlbayes.reporting.document import Figure, Finding, Item, Paragraph, ReportTable, by_model
+from hrqlbayes.reporting.formats import decimals_for, label, with_interval
+from hrqlbayes.reporting.options import variable
+from hrqlbayes.reporting.scope import Scope
+from hrqlbayes.reporting.sections import curves
+
+#: The findings quote the last visit at which every group has this many scores.
+ENOUGH_SCORES = 10
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The visits and the groups by which a report gives its answers, as the main model spells them."""
+
+    #: Holds the fits that contain both.
+    scope: Scope
+    time: str | None
+    group: str | None
+    #: A sentence on each fit that does not.
+    notes: list[str]
+
+    @classmethod
+    def of(cls, scope: Scope) -> "Cells":
+        columns = scope.study.time, scope.options.group_of(scope.fit)
+        time, group = (variable(scope.fit, column) for column in columns)
+        lacking = {
+            name: [column for column in (time, group) if column and not variable(fit, column)]
+            for name, fit in scope.fits.items()
+        }
+        notes = [f"{name} does not depend on {' or '.join(own)}." for name, own in lacking.items() if own]
+        whole = {name: fit for name, fit in scope.fits.items() if not lacking[name]}
+        return cls(scope.with_fits(whole), time, group, notes)
+
+    @property
+    def by(self) -> list[str]:
+        return [name for name in (self.time, self.group) if name]
+
+    @property
+    def randomised(self) -> bool:
+        return self.group is not None and self.group == variable(self.scope.fit, self.scope.study.arm)
+
+    @cached_property
+    def observed(self) -> pd.DataFrame:
+        """By visit and group: the number `n` of people with a score, and their `mean`."""
+        study = self.scope.study
+        frame = study.frame
+        keys = [frame[study.time].rename(self.time)] if self.time else []
+        if self.group:
+            keys.append(study.column(self.group).astype(object))
+        scored = frame[study.person].where(frame[study.score].notna())
+        grouped = pd.DataFrame({"n": scored, "mean": frame[study.score]}).groupby(keys or (lambda _: 0))
+        return grouped.agg({"n": "nunique", "mean": "mean"})
+
+    def observed_at(self, index: pd.Index) -> pd.DataFrame:
+        table = self.observed.reindex(index) if self.by else self.observed.set_axis(index)
+        return table.fillna({"n": 0}).astype({"n": int})
+
+    def quoted_visit(self, index: pd.Index) -> Any:
+        """Of the visits in this index, the one that the findings quote."""
+        visits = index.unique(0)
+        sizes = self.observed["n"].unstack(fill_value=0).min(axis=1) if self.group else self.observed["n"]
+        enough = visits[sizes.reindex(visits, fill_value=0) >= ENOUGH_SCORES]
+        return enough[-1] if len(enough) else visits[-1]
+
+    def axes(self, y: str) -> dict[str, Any]:
+        """The arguments that place and label a figure's axes."""
+        study = self.scope.study
+        if not self.time:
+            return {"times": {}, "x": self.group or "", "y": y}
+        times = range(len(study.visits)) if study.visit_times is None else study.visit_times
+        return {"times": dict(zip(study.visits, times, strict=True)), "x": time_in_words(study), "y": y}
+
+    def in_words(self, table: ReportTable) -> ReportTable:
+        """The table, with the visits' column named for a reader."""
+        names = {self.time: time_in_words(self.scope.study), "contrast": "difference"}
+        index = [names.get(name, name) if name else name for name in table.frame.index.names]
+        return replace(table, shown=table.frame.rename_axis(index))
+
+
+def _at(cells: Cells, visit: Any) -> str:
+    return f"At {visit_in_words(visit, cells.scope.study)}"
+
+
+def _adjusted_means(cells: Cells, tables: Mapping[str, pd.DataFrame]) -> Iterator[Item]:
+    scope, score = cells.scope, score_in_words(cells.scope.study)
+    means = tables[scope.main]
+    observed = cells.observed_at(means.index)
+    table = by_model(
+        "means", f"Mean {score}: as observed, and as adjusted by each model with 95% intervals.", tables
+    )
+    beside = observed.rename(columns={"n": "people", "mean": "observed mean"})
+    everyone = cells.observed_at(table.frame.index.droplevel(0)).to_numpy()
+    frame = table.frame.assign(n=everyone[:, 0].astype(int), observed=everyone[:, 1])
+    yield cells.in_words(replace(table, frame=frame, beside=beside))
+    if cells.by:
+        caption = f"Adjusted means with 95% intervals{scope.by_main}, beside the observed means."
+        draw = partial(curves.plot_means, scope.fit, means, observed, **cells.axes(f"Mean {score}"))
+        yield Figure("means", caption, draw)
+    if not cells.time:
+        own = [f"{with_interval(row)} for {label(key)}" for key, row in means.iterrows()]
+        yield Finding(
+            f"The mean {score} was {in_words(own) if cells.group else with_interval(means.iloc[0])}."
+        )
+
+
+def _differences(rows: pd.DataFrame) -> str:
+    decimals = decimals_for(rows["estimate"])
+    return in_words([f"{with_interval(row, decimals)} for {label(key)}" for key, row in rows.iterrows()])
+
+
+def _contrast_findings(cells: Cells, contrasts: pd.DataFrame, options: Mapping[str, Any]) -> Iterator[Item]:
+    scope = cells.scope
+    subject = f"difference in mean {score_in_words(scope.study)}"
+    if not cells.time:
+        yield Finding(f"The {subject} was {_differences(contrasts)}.")
+        return
+    adjusted = scope.options.adjust_baseline
+    if adjusted or (adjusted is None and cells.randomised and scope.study.baseline is not None):
+        subject += ", adjusted for baseline,"
+    visit = cells.quoted_visit(contrasts.index)
+    when = _at(cells, visit)
+    if visit != contrasts.index[-1][0]:
+        when += f", the last with {ENOUGH_SCORES} scores in each group"
+    yield Finding(f"{when}, the {subject} was {_differences(contrasts.xs(visit))}.")
+    if cells.randomised and len(scope.study.visits) > 2:
+        average = scope.fit.contrast(cells.group, **options)
+        caption = f"The same, averaged over the visits{scope.by_main}."
+        table = ReportTable(
+            "average_contrast", caption, pd.DataFrame(average), average.attrs.get("notes", ())
+        )
+        yield cells.in_words(table)
+        yield Finding(f"Averaged over the visits, it was {_differences(average)}.")
+    scored = int(cells.observed.loc[visit, "n"].sum())
+    everyone = count(scope.study.n_people, scope.study.person_kind)
+    yield Finding(f"Of {everyone}, {scored:,} gave a score at {visit_in_words(visit, scope.study)}.")
+
+
+def _contrasts(cells: Cells) -> Iterator[Item]:
+    scope, score = cells.scope, score_in_words(cells.scope.study)
+    options = scope.options.given("threshold", "adjust_baseline", "robust", "after_dropout")
+    tables = yield from scope.answers(
+        "contrasts", lambda fit: fit.contrast(cells.group, by=cells.time, **options)
+    )
+    if tables:
+        caption = f"Differences in mean {score} by {cells.group}, with 95% intervals."
+        yield cells.in_words(by_model("contrasts", caption, tables))
+    if scope.main in tables:
+        contrasts, axes = tables[scope.main], cells.axes(f"Difference in mean {score}")
+        draw = partial(
+            curves.plot_differences, scope.fit, contrasts, threshold=scope.options.threshold, **axes
+        )
+        yield Figure("contrasts", f"The differences with 95% intervals{scope.by_main}.", draw)
+        yield from _contrast_findings(cells, contrasts, options)
+
+
+def _changes(cells: Cells) -> Iterator[Item]:
+    scope, score = cells.scope, score_in_words(cells.scope.study)
+    options = scope.options.given("robust", "after_dropout")
+    tables = yield from scope.answers("changes", lambda fit: fit.changes(cells.by, **options))
+    if tables:
+        caption = f"Changes in mean {score} from baseline, with 95% intervals."
+        yield cells.in_words(by_model("changes", caption, tables))
+    if scope.main in tables and not cells.randomised:
+        changes = tables[scope.main]
+        visit = cells.quoted_visit(changes.index)
+        text = _differences(changes.xs(visit)) if cells.group else with_interval(changes.loc[visit])
+        yield Finding(
+            capitalised(f"{_at(cells, visit)}, the mean {score} had changed from baseline by {text}.")
+        )
+
+
+def means(cells: Cells) -> Iterator[Item]:
+    scope = cells.scope
+    text = (
+        "These are population means on the scale of the scores: any random effects are integrated out, and "
+        "any other covariates are averaged over everyone enrolled, seen at that visit or not."
+    )
+    yield Paragraph(" ".join([text, *cells.notes]))
+    options = scope.options.given("robust", "after_dropout")
+    tables = yield from scope.answers("means", lambda fit: fit.adjusted_means(cells.by, **options))
+    if scope.main in tables:
+        yield from _adjusted_means(cells, tables)
+    with_changes = cells.time and len(scope.study.visits) > 1 and scope.study.baseline is not None
+    # A trial's answer is its contrast. A cohort's is its change.
+    if cells.randomised:
+        yield from _contrasts(cells)
+    if with_changes:
+        yield from _changes(cells)
+    if cells.group and not cells.randomised:
+        yield from _contrasts(cells)

@@ -1,0 +1,164 @@
+"""The sections on the models themselves: convergence, coefficients and provenance."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hrqlbayes.display import capitalised, new_figure
+from hrqlbayes.engines.mcmc import MAX_R_HAT, MIN_ESS
+from hrqlbayes.models.words import coefficient_in_words, parameter_in_words
+from hrqlbayes.reporting.document import Figure, Item, ReportTable, by_model, merged_notes
+from hrqlbayes.reporting.scope import Scope
+from hrqlbayes.results.netcdf import versions
+from hrqlbayes.results.storage import fitted_with
+from hrqlbayes.results.uncertainty import COLUMNS
+
+WORST_TERMS = 3
+_SCALES: dict[str | None, list[str]] = {
+    "logit": ["Coefficients are on the logit scale."],
+    "identity": ["Coefficients are on the scale of the data."],
+    None: [],
+}
+
+
+def _terms(fit: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The intercept with any state terms, and the terms of the covariates. A choice model lists neither."""
+    inputs = getattr(fit.definition, "inputs", None)
+    return ((), ()) if inputs is None else (inputs.leading_terms, inputs.covariate_terms)
+
+
+def _in_words(fit: Any, name: str) -> str:
+    """A state term keeps its name, such as MO2, which is how the literature writes it."""
+    leading, covariates = _terms(fit)
+    if name in leading:
+        return name
+    describe = coefficient_in_words if name in covariates else parameter_in_words
+    return capitalised(describe(name, fit.data))
+
+
+def plot_chains(fit: Any) -> Any:
+    """The draws, and their distribution in each chain, of the terms that were sampled worst."""
+    checks = fit.diagnostics().table
+    # A term that fails on R-hat comes before one that only has few effective draws.
+    rank = np.lexsort([checks[["ess_bulk", "ess_tail"]].min(axis=1), ~(checks["r_hat"] > MAX_R_HAT)])
+    worst = rank[:WORST_TERMS]
+    draws = fit.chain_draws()
+    size = (8, 0.5 + 1.6 * len(worst))
+    figure, axes = new_figure(len(worst), 2, figsize=size, width_ratios=[4, 1], sharey="row")
+    for (trace, spread), term in zip(axes, worst, strict=True):
+        own = draws[:, :, term]
+        trace.plot(own.T, linewidth=0.4, alpha=0.7)
+        for chain in own:
+            spread.hist(chain, 25, range=(own.min(), own.max()), histtype="step", orientation="horizontal")
+        spread.set_xticks([])
+        row, title = checks.iloc[term], _in_words(fit, checks.index[term])
+        if row.notna().all():
+            title += (
+                f": R-hat {row['r_hat']:.3f}, bulk ESS {row['ess_bulk']:,.0f}, tail ESS "
+                f"{row['ess_tail']:,.0f}"
+            )
+        trace.set_title(title, fontsize=9, loc="left")
+    axes[-1, 0].set_xlabel("Draw")
+    axes[-1, 1].set_xlabel("Frequency")
+    return figure
+
+
+def convergence(scope: Scope) -> Iterator[Item]:
+    rows, by_term, notes = {}, {}, {}
+    for name, fit in scope.fits.items():
+        checks = fit.diagnostics()
+        rows[name] = {"method": fit.method, "converged": checks.converged}
+        notes[name] = [*checks.problems, *checks.notes]
+        if fit.method == "MCMC":
+            by_term[name] = table = checks.table
+            worst = {"r_hat": table["r_hat"].max(), **table[["ess_bulk", "ess_tail"]].min().to_dict()}
+            rows[name] |= worst | {"divergences": checks.divergences}
+        elif "iterations" in checks.table.index:
+            rows[name]["iterations"] = checks.table.loc["iterations", "value"]
+    frame = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+    frame = frame.astype({name: "Int64" for name in ("divergences", "iterations") if name in frame})
+    if not by_term:
+        yield ReportTable("convergence", "Convergence checks.", frame, merged_notes(notes))
+        return
+    rule = (
+        "R-hat (rank-normalised) is the largest, and each effective sample size (ESS) the smallest, over the "
+        f"terms. A posterior passes with R-hat at most {MAX_R_HAT}, ESS at least {MIN_ESS}, no divergent "
+        "transition, and chains that agree on any person effects."
+    )
+    yield ReportTable("convergence", "Convergence checks.", frame, [rule, *merged_notes(notes)])
+    frame = pd.concat(by_term, names=["model"])
+    yield ReportTable("convergence_by_term", "R-hat and effective sample sizes.", frame, on_page=False)
+    drawn = [name for name in by_term if name == scope.main or not rows[name]["converged"]] or [*by_term][:1]
+    for number, name in enumerate(drawn, 1):
+        caption = (
+            f"The chains of {name}, for the terms that were sampled worst. Each colour is a chain; chains "
+            "that have converged overlap throughout."
+        )
+        yield Figure(
+            "chains" if number == 1 else f"chains_{number}", caption, partial(plot_chains, scope.fits[name])
+        )
+
+
+def _usable(fit: Any, names: pd.Index) -> list[str]:
+    """Beside a state effect, the level terms are only a part of each value, and give no tariff."""
+    if getattr(fit.spec, "state_effect", None):
+        return [name for name in names if name not in _terms(fit)[0]]
+    return list(names)
+
+
+def coefficients(scope: Scope) -> Iterator[Item]:
+    fits = scope.fits
+    summaries = {name: fit.summary() for name, fit in fits.items()}
+    usable = {name: _usable(fit, summaries[name].index) for name, fit in fits.items()}
+    notes = {name: list(_SCALES[fit.definition.link]) for name, fit in fits.items()}
+    for name, summary in summaries.items():
+        if len(usable[name]) < len(summary):
+            notes[name].append(
+                "The intercept and level terms are only in the exported table: without the states' own "
+                "departures they do not give the value set."
+            )
+    caption = "The models as fitted: estimates with 95% intervals."
+    table = by_model("coefficients", caption, summaries, *merged_notes(notes))
+    terms = [term for fit in fits.values() for own in _terms(fit) for term in own]
+    order = dict.fromkeys(["Intercept", *terms, *table.frame.index.get_level_values(1)])
+    rows = [(name, term) for term in order for name in fits if term in summaries[name].index]
+    frame = table.frame.loc[rows, COLUMNS]
+    shown = [(name, term) for name, term in rows if term in usable[name]]
+    labels = pd.MultiIndex.from_tuples([(name, _in_words(fits[name], term)) for name, term in shown])
+    in_words = frame.loc[shown]
+    if labels.is_unique:
+        in_words = in_words.set_axis(labels.set_names(frame.index.names))
+    yield replace(table, frame=frame, shown=in_words, mixed_units=True)
+
+
+def _options(fit: Any) -> Iterator[str]:
+    for key, value in fit.spec.to_dict().items():
+        if key == "priors" and isinstance(value, dict) and "borrowed" in value:
+            value = value | {"borrowed": value["borrowed"]["source"]}
+        if value not in (None, []) and (value is not False or key == "random_effects"):
+            yield f"{key} = {json.dumps(value, ensure_ascii=False)}"
+
+
+def provenance(scope: Scope) -> Iterator[Item]:
+    rows = [("Written", f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC")]
+    rows.append(("Written with", ", ".join(f"{name} {version}" for name, version in versions().items())))
+    studies = {fit.data.fingerprint: fit.data.source for fit in scope.fits.values()}
+    for digest, source in studies.items():
+        rows.append(("Data", f"{source}, SHA-256 of the checked content {digest}"))
+    for name, fit in scope.fits.items():
+        facts = [*_options(fit), fit.method]
+        if fit.method == "MCMC":
+            facts.append(f"seed {fit.seed}")
+        if len(studies) > 1:
+            facts.append(f"data {fit.data.fingerprint[:8]}")
+        if older := sorted(fitted_with(fit).items() - versions().items()):
+            facts.append("fitted with " + ", ".join(map(" ".join, older)))
+        rows.append((name, "; ".join(facts)))
+    frame = pd.DataFrame(rows, columns=["item", "record"]).set_index("item")
+    yield ReportTable("provenance", "What is needed to repeat the analysis.", frame)

@@ -1,0 +1,146 @@
+"""The section on the value set: its range, its order, its decrements, and how to score with it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hrqlbayes.display import count, in_words
+from hrqlbayes.reporting.document import (
+    FailedCheck,
+    Figure,
+    Finding,
+    Item,
+    Paragraph,
+    ReportTable,
+    by_model,
+    failed_checks,
+    merged_notes,
+)
+from hrqlbayes.reporting.formats import number, with_interval
+from hrqlbayes.reporting.scope import Scope
+from hrqlbayes.results.valuations.value_set import ValueSet
+
+#: Terms rebuild a value set if they give every checked state to within this.
+_SAME = 1e-6
+
+
+def _findings(scope: Scope, values: ValueSet, table: pd.DataFrame) -> Iterator[Finding]:
+    instrument = values.instrument
+    worst = table.loc[instrument.worst].copy()
+    worst["estimate"] = worst[values.column]
+    respondents = count(scope.study.n_people, "respondent")
+    yield Finding(
+        f"From {respondents}{scope.by_main}, the worst state of the {instrument.name}, {instrument.worst}, "
+        f"has the value {with_interval(worst)}, and {values.share_below_zero:.1%} of its "
+        f"{instrument.n_states:,} states are worse than dead."
+    )
+    alone = _one_problem(values, np.array(instrument.levels))
+    losses = pd.Series(table[values.column].iloc[0] - values.score(alone), list(instrument.dimensions))
+    ranked = [f"{name} ({number(loss)})" for name, loss in losses.sort_values(ascending=False).items()]
+    yield Finding(f"The worst level of one dimension alone costs, from most to least: {in_words(ranked)}.")
+
+
+def _one_problem(values: ValueSet, levels: Any) -> list[str]:
+    """For each dimension, the state that has its level of `levels` and no other problem."""
+    return values.instrument.labels(1 + np.diag(levels - 1)).tolist()
+
+
+def _order(scope: Scope, sets: Mapping[str, ValueSet]) -> Iterator[Item]:
+    orders = {name: own.monotonicity() for name, own in sets.items()}
+    rows = {}
+    for name, own in sets.items():
+        order, (lowest, highest) = orders[name], own.range
+        rows[name] = {
+            "lowest": lowest,
+            "highest": highest,
+            "share_below_zero": own.share_below_zero,
+            "pairs": order.pairs,
+            "violations": order.violations,
+            "share_of_pairs": order.share,
+        }
+        if order.violations:
+            yield FailedCheck(
+                f"Its values are out of logical order: in {order.violations:,} of {order.pairs:,} pairs of "
+                "neighbouring states, the worse has the higher value.",
+                name,
+            )
+    notes = ["A pair is two states one step apart. In a violation the worse has the higher value."]
+    if any(own.column == "tariff" for own in sets.values()):
+        notes.append("With a state effect, the tariff is put in logical order by isotonic regression.")
+    frame = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+    yield ReportTable("value_sets", "The range and the logical order of the values.", frame, notes)
+    steps = pd.concat({name: order.table for name, order in orders.items()}, names=["model"])
+    notes = merged_notes({name: order.caveats for name, order in orders.items()})
+    yield ReportTable("monotonicity", "The logical order at each level step.", steps, notes, on_page=False)
+    if orders[scope.main].violations:
+        note = "The probability is that of the wrong order, given the uncertainty of the fit."
+        broken = orders[scope.main].table.query("violations > 0")
+        caption = f"The steps that are out of order{scope.by_main}."
+        yield ReportTable("violations", caption, broken, [note], exported=False)
+
+
+def _additive_terms(values: ValueSet, levels: Any, table: pd.DataFrame) -> dict[str, float] | None:
+    """Decrements of the levels and of any named terms, if these rebuild the whole value set."""
+    instrument, everything = values.instrument, table[values.column].to_numpy()
+    some = np.unique(np.linspace(1, instrument.n_states - 1, 5000).astype(int))
+    states = np.vstack([levels, instrument.levels_at(some)])
+    columns = {"constant": np.ones(len(states), dtype=bool)}
+    for place, (name, last) in enumerate(zip(instrument.dimensions, instrument.levels, strict=True)):
+        columns |= {f"{name}{level}": states[:, place] == level for level in range(2, last + 1)}
+    columns |= {name: (states >= limits).any(axis=1) for name, limits in instrument.terms.items()}
+    design = np.column_stack(list(columns.values())).astype(float)
+    losses = everything[0] - everything[instrument.index(states)]
+    weights = np.linalg.lstsq(design, losses)[0]
+    if np.abs(design @ weights - losses).max() > _SAME:
+        return None
+    return {
+        name: w for name, w, used in zip(columns, weights, design[0], strict=True) if used and abs(w) > _SAME
+    }
+
+
+def worked_example(values: ValueSet, table: pd.DataFrame) -> Iterator[Item]:
+    """How to score one state that has a problem of each size."""
+    instrument = values.instrument
+    levels = np.array([1 + (place + 1) % last for place, last in enumerate(instrument.levels)])
+    state = str(instrument.labels(levels[None])[0])
+    value, full_health = table.loc[state, values.column], table[values.column].iloc[0]
+    described = in_words(
+        [f"{name} at level {k}" for name, k in zip(instrument.dimensions, levels, strict=True)]
+    )
+    opening = f"A patient with {described} is in state {state}."
+    if terms := _additive_terms(values, levels, table):
+        steps = " ".join(
+            f"{'−' if loss > 0 else '+'} {number(abs(loss))} ({name})" for name, loss in terms.items()
+        )
+        text = f"{opening} Its value is {full_health:g} {steps} = {number(value)}, from unrounded terms."
+    else:
+        text = (
+            f"{opening} The losses to single problems do not add up in this model, so look the state up in "
+            f"the exported table value_set, column {values.column}. Its value is {number(value)}."
+        )
+    yield Paragraph(text, "Scoring a patient")
+
+
+def value_set(scope: Scope, sets: Mapping[str, ValueSet], meaning: str) -> Iterator[Item]:
+    """`meaning` says what a value is under these models."""
+    values = sets[scope.main]
+    table = values.table
+    for name, own in sets.items():
+        yield from failed_checks(own.caveats, name)
+    yield from _findings(scope, values, table)
+    yield Paragraph(meaning)
+    yield from _order(scope, sets)
+    yield by_model(
+        "decrements",
+        "The value lost to each problem alone, with 95% intervals.",
+        {name: own.decrements for name, own in sets.items()},
+        "A term is a dimension and its level. A state with that one problem has the value of full health, "
+        "less the term and any constant.",
+    )
+    yield from worked_example(values, table)
+    yield Figure("value_set", f"The decrements and the spread of the values{scope.by_main}.", values.plot)
+    yield ReportTable(
+        "value_set", f"Every state{scope.by_main}.", table, table.attrs.get("notes", ()), on_page=False
+    )
