@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -87,6 +87,14 @@ def failed_checks(caveats: Iterable[str], model: str = "") -> Iterator[FailedChe
     caveats = list(caveats)
     yield from (FailedCheck(str(text), model, unconverged=True) for text in of_kind(caveats, UNCONVERGED))
     yield from (FailedCheck(str(text), model) for text in of_kind(caveats, FAILED_CHECK))
+
+
+class Outline(NamedTuple):
+    """What a kind of study puts into a report: a default title, sections, and any value sets."""
+
+    title: str
+    sections: Mapping[str, Iterable[Item]]
+    value_sets: Mapping[str, Any]
 
 
 @dataclass(frozen=True)

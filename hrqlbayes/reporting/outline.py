@@ -1,11 +1,11 @@
 """Which sections a report has for each kind of study, and in what order: the answers before the checks."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.display import count, in_words
-from hrqlbayes.reporting.document import Document, Item
+from hrqlbayes.reporting.document import Document, Outline
 from hrqlbayes.reporting.options import ReportOptions
 from hrqlbayes.reporting.scope import Scope
 from hrqlbayes.reporting.sections import (
@@ -23,12 +23,6 @@ from hrqlbayes.results.checks.cross_validation import CrossValidation
 from hrqlbayes.results.valuations.population import weighted_cells
 
 type Validated = Mapping[str, CrossValidation]
-
-
-class Outline(NamedTuple):
-    title: str
-    sections: Mapping[str, Iterable[Item]]
-    value_sets: Mapping[str, Any]
 
 
 def _of_scores(scope: Scope, validated: Validated) -> Outline:
