@@ -181,7 +181,11 @@ def _prior(block: PriorBlock, design: Design) -> str:
         text = _coefficients_prior(block)
     else:
         if block.name in design.terms:
-            quantity = coefficient_in_words(block.name, design.study)
+            quantity = (
+                "the intercept"
+                if block.name == "Intercept"
+                else coefficient_in_words(block.name, design.study)
+            )
         else:
             quantity = _BLOCKS.get(block.name) or f"the {parameter_in_words(block.name, design.study)}"
         text = f"{_distribution(block.density)} for {_POWERS[block.density.power].format(quantity)}"

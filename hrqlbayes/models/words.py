@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hrqlbayes.data.cells import matching_columns
+from hrqlbayes.data.instruments import Instrument
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.data.study import Study
 
@@ -26,6 +27,23 @@ _PARAMETERS = {
     "sd_respondent": "SD between respondents",
     "sd_subject": "SD between subjects",
     "sd_cluster": "SD between clusters",
+}
+_DIMENSIONS = {
+    "EQ-5D": {
+        "MO": "mobility",
+        "SC": "self-care",
+        "UA": "usual activities",
+        "PD": "pain or discomfort",
+        "AD": "anxiety or depression",
+    },
+    "SF-6D": {
+        "PF": "physical functioning",
+        "RL": "role limitations",
+        "SF": "social functioning",
+        "PAIN": "pain",
+        "MH": "mental health",
+        "VIT": "vitality",
+    },
 }
 #: A factor of a term runs to the next colon that is outside brackets.
 _FACTOR = re.compile(r"(?:\[[^\]]*\]|`[^`]*`|[^:])+")
@@ -145,3 +163,9 @@ def score_in_words(study: Scores) -> str:
     if study.utility:
         return "utility"
     return study.score if "score" in study.score.lower() else f"{study.score} score"
+
+
+def dimensions_in_words(instrument: Instrument) -> dict[str, str]:
+    """By code, what each dimension is about. Most instruments' codes are words already."""
+    known = next((names for family, names in _DIMENSIONS.items() if instrument.name.startswith(family)), {})
+    return {code: known.get(code, code) for code in instrument.dimensions}

@@ -32,6 +32,10 @@ class ReportTable:
     beside: pd.DataFrame | None = None
     #: The rows are in different units, as coefficients are, so each takes its own number of decimals.
     mixed_units: bool = False
+    #: The decimals of estimates, where the scale of the scores decides them.
+    decimals: int | None = None
+    #: The order of the models on the page, if it is not that in which they first occur.
+    models: Sequence[str] = ()
 
     @property
     def for_page(self) -> pd.DataFrame:

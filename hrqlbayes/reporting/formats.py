@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hrqlbayes.display import in_words
+
 #: Stands in a cell that has no value.
 BLANK = "–"
 LIMITS = ["estimate", "lower", "upper"]
@@ -57,3 +59,9 @@ def with_interval(row: Any, decimals: int | None = None) -> str:
     if estimate == BLANK:
         return "not estimable"
     return estimate if lower == BLANK else f"{estimate} (95% interval {lower} to {upper})"
+
+
+def listed(rows: pd.DataFrame, decimals: int | None = None) -> str:
+    """For a sentence: each row with its label. Only the first says what its interval is."""
+    parts = [f"{with_interval(row, decimals)} for {label(key)}" for key, row in rows.iterrows()]
+    return in_words([parts[0], *(part.replace("(95% interval ", "(", 1) for part in parts[1:])])

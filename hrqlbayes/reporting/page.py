@@ -34,6 +34,7 @@ _HEADINGS = {
     "max": "Highest",
 }
 _SHARES = ("share", "coverage")
+_ON_SCALE = ("mean", "sd", "median", "min", "max", "observed", "observed mean")
 _ESTIMATE = "Estimate (95% interval)"
 #: An estimate and limits within this of zero are zero by construction, as a contrast is at baseline.
 _ZERO = 1e-12
@@ -68,11 +69,14 @@ def _interval(row: Any, decimals: int | None) -> Cell:
     return Cell(estimate, "" if lower == BLANK else f"({lower}, {upper})")
 
 
-def _column(name: Any, values: pd.Series) -> list[Cell]:
+def _column(name: Any, values: pd.Series, decimals: int | None = None) -> list[Cell]:
     if values.dtype.kind == "f" and any(word in str(name) for word in _SHARES):
         return [Cell(BLANK if pd.isna(value) else f"{value:.1%}") for value in values]
     if values.dtype.kind in "iuf":
-        decimals = 0 if str(name).startswith("ess") else decimals_for(values.astype(float))
+        if str(name).startswith("ess"):
+            decimals = 0
+        elif decimals is None:
+            decimals = decimals_for(values.astype(float))
         return [Cell(number(value, decimals)) for value in values]
     return [Cell(number(value), numeric=False) for value in values]
 
@@ -88,7 +92,7 @@ def _cells(frame: pd.DataFrame, decimals: int | None) -> list[tuple[str, list[Ce
         elif not (joined and name in LIMITS):
             # Columns that have a name between them are the user's own labels, such as arms.
             heading = label(name) if frame.columns.name else _heading(name)
-            columns.append((heading, _column(name, values)))
+            columns.append((heading, _column(name, values, decimals if name in _ON_SCALE else None)))
     return columns
 
 
@@ -120,11 +124,14 @@ def _informative(table: ReportTable) -> pd.DataFrame:
 
 def _grids(table: ReportTable) -> Iterator[Grid]:
     frame = _informative(table)
-    decimals = None if table.mixed_units or "estimate" not in frame else decimals_for(frame["estimate"])
+    decimals = table.decimals
+    if decimals is None and "estimate" in frame and not table.mixed_units:
+        decimals = decimals_for(frame["estimate"])
     if not table.across:
         yield _grid(frame.index[:MAX_ROWS], _cells(frame.iloc[:MAX_ROWS], decimals))
         return
-    models, index = frame.index.unique(0), frame.index.droplevel(0).unique()[:MAX_ROWS]
+    models = [model for model in table.models if model in frame.index] or list(frame.index.unique(0))
+    index = frame.index.droplevel(0).unique()[:MAX_ROWS]
     for start in range(0, len(models), MODELS_ABREAST):
         columns = [] if table.beside is None else _cells(table.beside.reindex(index), decimals)
         for model in models[start : start + MODELS_ABREAST]:

@@ -7,6 +7,7 @@ from typing import Any, Self
 from hrqlbayes.display import in_words
 from hrqlbayes.errors import ModelError, NotEstimableError, warn
 from hrqlbayes.reporting.document import FailedCheck, Item, Paragraph, failed_checks
+from hrqlbayes.reporting.formats import decimals_for
 from hrqlbayes.reporting.options import ReportOptions
 
 
@@ -31,7 +32,12 @@ class Scope:
     @property
     def by_main(self) -> str:
         """Ends a caption, where there is more than one model that it could be about."""
-        return f", by the model {self.main}" if len(self.fits) > 1 else ""
+        return f", by the model “{self.main}”" if len(self.fits) > 1 else ""
+
+    @property
+    def decimals(self) -> int:
+        """How many suit the scale of the scores."""
+        return decimals_for(self.study.bounds)
 
     def with_fits(self, fits: Mapping[str, Any]) -> Self:
         return replace(self, fits=fits)

@@ -44,7 +44,7 @@ def _better_by_criteria(compared: pd.DataFrame, main: str) -> Iterator[FailedChe
             best = compared[f"d_{criterion}"].idxmin()
             spread = f" (SE {number(error)})" if error else ""
             yield FailedCheck(
-                f"The model {best} predicts single answers clearly better than the main model, {main}: its "
+                f"The model “{best}” predicts single answers clearly better than the main model: its "
                 f"{criterion} is lower by {number(gap)}{spread}."
             )
     if len(compared) > 1 and row.get("high_pareto_k", 0) > 0.01 * row["n"]:
@@ -99,7 +99,7 @@ def _better_left_out(results: Mapping[str, CrossValidation], main: str, what: st
         gain = _squared_errors(own) - _squared_errors(other)
         if other.rmse < (1 - CLEAR_RMSE) * own.rmse and gain.mean() > CLEAR_SE * gain.sem():
             yield FailedCheck(
-                f"The model {name} predicts left-out {what} clearly better than the main model, {main}: its "
+                f"The model “{name}” predicts left-out {what} clearly better than the main model: its "
                 f"RMSE is {number(other.rmse)} against {number(own.rmse)}."
             )
             return
@@ -158,10 +158,11 @@ def _left_out(scope: Scope, results: Mapping[str, CrossValidation], suffix: str)
     yield ReportTable(f"folds{suffix}", "Each fold's prediction.", folds, notes, on_page=False)
     if drawn := {name: result for name, result in results.items() if result.table["estimate"].count()}:
         caption = (
-            f"Left-out {what}: predicted against observed means (above), and the normal Q-Q plot of the "
-            "standardised residuals (below)."
+            f"Left-out {what}: predicted against observed means, and the normal Q-Q plot of the "
+            "standardised residuals."
         )
-        yield Figure(f"left_out{suffix}", caption, partial(tables.plot_left_out, drawn))
+        draw = partial(tables.plot_left_out, drawn) if len(results) > 1 else first.plot
+        yield Figure(f"left_out{suffix}", caption, draw)
 
 
 def cross_validation(scope: Scope, results: Mapping[str, CrossValidation]) -> Iterator[Item]:
@@ -175,7 +176,7 @@ def cross_validation(scope: Scope, results: Mapping[str, CrossValidation]) -> It
 def _predictive_check(scope: Scope) -> Iterator[Item]:
     check = scope.fit.predictive_check()
     yield from failed_checks(check.caveats, scope.main)
-    caption = f"The data beside studies replicated from the model {scope.main}."
+    caption = f"The data beside studies replicated from the model “{scope.main}”."
     yield ReportTable("predictive_check", caption, pd.DataFrame(check.table), check.caveats, on_page=False)
     yield Figure("predictive_check", caption, check.plot)
 

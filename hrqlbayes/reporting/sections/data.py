@@ -11,12 +11,13 @@ import pandas as pd
 from hrqlbayes.data.histograms import plot_histograms
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.display import capitalised, count, in_words
-from hrqlbayes.models.words import score_in_words, time_in_words, visit_in_words
+from hrqlbayes.models.words import time_in_words, visit_in_words
 from hrqlbayes.reporting.document import Figure, Item, Paragraph, ReportTable, failed_checks
+from hrqlbayes.reporting.formats import decimals_for
 from hrqlbayes.reporting.scope import Scope
 
-#: Visits at each person's own times make tables as long as the data. Longer ones are only exported.
-MAX_ROWS_BY_VISIT = 60
+#: Longer tables by visit are only exported. The table of means has each visit's mean and number of people.
+MAX_ROWS_BY_VISIT = 30
 MAX_HISTOGRAMS = 12
 
 
@@ -33,7 +34,11 @@ def _losses(study: Any, suffix: str) -> Iterator[Item]:
 def _by_visit(table: ReportTable, study: Scores) -> ReportTable:
     names = [time_in_words(study) if name == study.time else name for name in table.frame.index.names]
     shown = table.frame.rename_axis(names)
-    return replace(table, shown=shown, on_page=len(shown) <= MAX_ROWS_BY_VISIT)
+    if study.death is None:
+        shown = shown.drop(columns="dead", errors="ignore")
+    return replace(
+        table, shown=shown, decimals=decimals_for(study.bounds), on_page=len(shown) <= MAX_ROWS_BY_VISIT
+    )
 
 
 def _histograms(study: Scores, suffix: str) -> Figure:
@@ -48,7 +53,7 @@ def _histograms(study: Scores, suffix: str) -> Figure:
         panels = {title: scores.to_numpy()[visit == k] for k, title in titles.items()}
         if len(study.visits) > MAX_HISTOGRAMS:
             caption += f" Of the {len(study.visits):,} visits, these {len(panels)} have the most scores."
-    draw = partial(plot_histograms, panels, study.bounds, capitalised(score_in_words(study)), 20)
+    draw = partial(plot_histograms, panels, study.bounds, "Utility" if study.utility else "Score", 20)
     return Figure(f"scores{suffix}", caption, draw)
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from hrqlbayes.display import in_words
 from hrqlbayes.reporting.document import Figure, Finding, Item, Paragraph, ReportTable, merged_notes, stacked
-from hrqlbayes.reporting.formats import with_interval
+from hrqlbayes.reporting.formats import listed, with_interval
 from hrqlbayes.reporting.options import gives_qalys
 from hrqlbayes.reporting.sections.means import Cells
 
@@ -37,5 +36,5 @@ def qalys(cells: Cells) -> Iterator[Item]:
         yield Finding(f"{main.title}, were {with_interval(main.table.iloc[0])} per person.")
         return
     rows = main.table.iloc[groups:] if cells.randomised else main.table.iloc[:groups]
-    text = in_words([f"{with_interval(row)} for {name}" for name, row in rows.iterrows()])
+    text = listed(rows)
     yield Finding(f"{main.title}, {'differed by' if cells.randomised else 'were'} {text}.")

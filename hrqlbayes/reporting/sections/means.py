@@ -7,16 +7,18 @@ from typing import Any
 
 import pandas as pd
 
-from hrqlbayes.display import capitalised, count, in_words
+from hrqlbayes.display import capitalised, count
 from hrqlbayes.models.words import score_in_words, time_in_words, visit_in_words
-from hrqlbayes.reporting.document import Figure, Finding, Item, Paragraph, ReportTable, by_model
-from hrqlbayes.reporting.formats import decimals_for, label, with_interval
+from hrqlbayes.reporting.document import FailedCheck, Figure, Finding, Item, Paragraph, ReportTable, by_model
+from hrqlbayes.reporting.formats import listed, with_interval
 from hrqlbayes.reporting.options import variable
 from hrqlbayes.reporting.scope import Scope
 from hrqlbayes.reporting.sections import curves
 
 #: The findings quote the last visit at which every group has this many scores.
 ENOUGH_SCORES = 10
+#: A larger share of missing scores at that visit is a failed check.
+MOST_MISSING = 0.4
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,17 @@ class Cells:
         times = range(len(study.visits)) if study.visit_times is None else study.visit_times
         return {"times": dict(zip(study.visits, times, strict=True)), "x": time_in_words(study), "y": y}
 
+    def listed(self, rows: pd.DataFrame) -> str:
+        """Estimates for a sentence, each with the group or the difference that it is of."""
+        if not self.group:
+            return with_interval(rows.iloc[0], self.scope.decimals)
+        return listed(rows, self.scope.decimals)
+
     def in_words(self, table: ReportTable) -> ReportTable:
         """The table, with the visits' column named for a reader."""
         names = {self.time: time_in_words(self.scope.study), "contrast": "difference"}
         index = [names.get(name, name) if name else name for name in table.frame.index.names]
-        return replace(table, shown=table.frame.rename_axis(index))
+        return replace(table, shown=table.frame.rename_axis(index), decimals=self.scope.decimals)
 
 
 def _at(cells: Cells, visit: Any) -> str:
@@ -108,22 +116,14 @@ def _adjusted_means(cells: Cells, tables: Mapping[str, pd.DataFrame]) -> Iterato
         draw = partial(curves.plot_means, scope.fit, means, observed, **cells.axes(f"Mean {score}"))
         yield Figure("means", caption, draw)
     if not cells.time:
-        own = [f"{with_interval(row)} for {label(key)}" for key, row in means.iterrows()]
-        yield Finding(
-            f"The mean {score} was {in_words(own) if cells.group else with_interval(means.iloc[0])}."
-        )
-
-
-def _differences(rows: pd.DataFrame) -> str:
-    decimals = decimals_for(rows["estimate"])
-    return in_words([f"{with_interval(row, decimals)} for {label(key)}" for key, row in rows.iterrows()])
+        yield Finding(f"The mean {score} was {cells.listed(means)}.")
 
 
 def _contrast_findings(cells: Cells, contrasts: pd.DataFrame, options: Mapping[str, Any]) -> Iterator[Item]:
     scope = cells.scope
     subject = f"difference in mean {score_in_words(scope.study)}"
     if not cells.time:
-        yield Finding(f"The {subject} was {_differences(contrasts)}.")
+        yield Finding(f"The {subject} was {cells.listed(contrasts)}.")
         return
     adjusted = scope.options.adjust_baseline
     if adjusted or (adjusted is None and cells.randomised and scope.study.baseline is not None):
@@ -132,7 +132,7 @@ def _contrast_findings(cells: Cells, contrasts: pd.DataFrame, options: Mapping[s
     when = _at(cells, visit)
     if visit != contrasts.index[-1][0]:
         when += f", the last with {ENOUGH_SCORES} scores in each group"
-    yield Finding(f"{when}, the {subject} was {_differences(contrasts.xs(visit))}.")
+    yield Finding(f"{when}, the {subject} was {cells.listed(contrasts.xs(visit))}.")
     if cells.randomised and len(scope.study.visits) > 2:
         average = scope.fit.contrast(cells.group, **options)
         caption = f"The same, averaged over the visits{scope.by_main}."
@@ -140,10 +140,23 @@ def _contrast_findings(cells: Cells, contrasts: pd.DataFrame, options: Mapping[s
             "average_contrast", caption, pd.DataFrame(average), average.attrs.get("notes", ())
         )
         yield cells.in_words(table)
-        yield Finding(f"Averaged over the visits, it was {_differences(average)}.")
-    scored = int(cells.observed.loc[visit, "n"].sum())
-    everyone = count(scope.study.n_people, scope.study.person_kind)
-    yield Finding(f"Of {everyone}, {scored:,} gave a score at {visit_in_words(visit, scope.study)}.")
+        yield Finding(f"Averaged over the visits, it was {cells.listed(average)}.")
+
+
+def _completeness(cells: Cells, means: pd.DataFrame) -> Iterator[Item]:
+    study, visit = cells.scope.study, cells.quoted_visit(means.index)
+    scored, when = int(cells.observed.loc[[visit], "n"].sum()), visit_in_words(visit, study)
+    if scored < ENOUGH_SCORES:  # There is no common schedule, so nobody can be said to have missed it.
+        return
+    yield Finding(f"Of {count(study.n_people, study.person_kind)}, {scored:,} gave a score at {when}.")
+    living = study.n_people
+    if study.visit_times is not None:
+        living = int((study.death_times > study.visit_times[study.visits.index(visit)]).sum())
+    if (share := 1 - scored / max(living, scored)) > MOST_MISSING:
+        yield FailedCheck(
+            f"At {when}, {share:.0%} of the living gave no score. The results there rest largely on what is "
+            "assumed about missing scores."
+        )
 
 
 def _contrasts(cells: Cells) -> Iterator[Item]:
@@ -161,7 +174,9 @@ def _contrasts(cells: Cells) -> Iterator[Item]:
             curves.plot_differences, scope.fit, contrasts, threshold=scope.options.threshold, **axes
         )
         yield Figure("contrasts", f"The differences with 95% intervals{scope.by_main}.", draw)
-        yield from _contrast_findings(cells, contrasts, options)
+        # Several groups that were not randomised are better summed up by their changes.
+        if cells.randomised or not cells.time or contrasts.index.unique(-1).size == 1:
+            yield from _contrast_findings(cells, contrasts, options)
 
 
 def _changes(cells: Cells) -> Iterator[Item]:
@@ -174,7 +189,7 @@ def _changes(cells: Cells) -> Iterator[Item]:
     if scope.main in tables and not cells.randomised:
         changes = tables[scope.main]
         visit = cells.quoted_visit(changes.index)
-        text = _differences(changes.xs(visit)) if cells.group else with_interval(changes.loc[visit])
+        text = cells.listed(changes.xs(visit) if cells.group else changes.loc[[visit]])
         yield Finding(
             capitalised(f"{_at(cells, visit)}, the mean {score} had changed from baseline by {text}.")
         )
@@ -199,3 +214,5 @@ def means(cells: Cells) -> Iterator[Item]:
         yield from _changes(cells)
     if cells.group and not cells.randomised:
         yield from _contrasts(cells)
+    if cells.time and scope.main in tables:
+        yield from _completeness(cells, tables[scope.main])

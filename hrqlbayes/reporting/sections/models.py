@@ -97,8 +97,8 @@ def convergence(scope: Scope) -> Iterator[Item]:
     drawn = [name for name in by_term if name == scope.main or not rows[name]["converged"]] or [*by_term][:1]
     for number, name in enumerate(drawn, 1):
         caption = (
-            f"The chains of {name}, for the terms that were sampled worst. Each colour is a chain; chains "
-            "that have converged overlap throughout."
+            f"The chains of the model “{name}”, for the terms that were sampled worst. Each colour is a "
+            "chain; chains that have converged overlap throughout."
         )
         yield Figure(
             "chains" if number == 1 else f"chains_{number}", caption, partial(plot_chains, scope.fits[name])
@@ -134,7 +134,7 @@ def coefficients(scope: Scope) -> Iterator[Item]:
     in_words = frame.loc[shown]
     if labels.is_unique:
         in_words = in_words.set_axis(labels.set_names(frame.index.names))
-    yield replace(table, frame=frame, shown=in_words, mixed_units=True)
+    yield replace(table, frame=frame, shown=in_words, mixed_units=True, models=list(fits))
 
 
 def _options(fit: Any) -> Iterator[str]:

@@ -7,7 +7,6 @@ import pandas as pd
 
 from hrqlbayes.data.cells import matching_columns
 from hrqlbayes.data.scores import Scores
-from hrqlbayes.display import capitalised
 from hrqlbayes.errors import DataError
 from hrqlbayes.models.words import score_in_words
 from hrqlbayes.reporting.document import Item, ReportTable
@@ -110,7 +109,7 @@ def _cell(row: pd.Series) -> str:
         return f"{row['n']:,}"
     if pd.isna(row["mean"]):
         return BLANK
-    decimals = decimals_for([row["mean"], row["sd"]])
+    decimals = decimals_for(row["largest"])
     return f"{number(row['mean'], decimals)} ({number(row['sd'], decimals)})"
 
 
@@ -141,9 +140,8 @@ def characteristics(scope: Scope) -> Iterator[Item]:
     for name, values in variables.items():
         rows += [{"characteristic": name} | row for row in _summary(values, groups, name not in counted)]
     frame = pd.DataFrame(rows, columns=["characteristic", "level", "group", "n", "share", "mean", "sd"])
-    text = frame.assign(
-        cell=frame.apply(_cell, axis=1), characteristic=frame["characteristic"].map(capitalised)
-    )
+    largest = frame[["mean", "sd"]].abs().max(axis=1).groupby(frame["characteristic"]).transform("max")
+    text = frame.assign(cell=frame.assign(largest=largest).apply(_cell, axis=1))
     shown = text.pivot_table("cell", ["characteristic", "level"], "group", aggfunc="first", sort=False)
     name, caption = (
         ("baseline", "Characteristics at baseline.") if scores else ("respondents", "The respondents.")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes.display import count, in_words
+from hrqlbayes.models.words import dimensions_in_words
 from hrqlbayes.reporting.document import (
     FailedCheck,
     Figure,
@@ -30,16 +31,21 @@ def _findings(scope: Scope, values: ValueSet, table: pd.DataFrame) -> Iterator[F
     instrument = values.instrument
     worst = table.loc[instrument.worst].copy()
     worst["estimate"] = worst[values.column]
-    respondents = count(scope.study.n_people, "respondent")
     yield Finding(
-        f"From {respondents}{scope.by_main}, the worst state of the {instrument.name}, {instrument.worst}, "
-        f"has the value {with_interval(worst)}, and {values.share_below_zero:.1%} of its "
-        f"{instrument.n_states:,} states are worse than dead."
+        f"The value set of the {instrument.name}, from {count(scope.study.n_people, 'respondent')}, gives "
+        f"the worst state, {instrument.worst}, a value of {with_interval(worst)}. Of the "
+        f"{instrument.n_states:,} states, {values.share_below_zero:.1%} are worse than dead."
     )
     alone = _one_problem(values, np.array(instrument.levels))
-    losses = pd.Series(table[values.column].iloc[0] - values.score(alone), list(instrument.dimensions))
-    ranked = [f"{name} ({number(loss)})" for name, loss in losses.sort_values(ascending=False).items()]
-    yield Finding(f"The worst level of one dimension alone costs, from most to least: {in_words(ranked)}.")
+    losses = pd.Series(
+        table[values.column].iloc[0] - values.score(alone), list(dimensions_in_words(instrument).values())
+    )
+    first, *rest = (f"{name} ({number(loss)})" for name, loss in losses.sort_values(ascending=False).items())
+    if rest:
+        yield Finding(
+            f"The value lost to the worst level of one dimension alone is greatest for {first}, followed by "
+            f"{in_words(rest)}."
+        )
 
 
 def _one_problem(values: ValueSet, levels: Any) -> list[str]:
@@ -107,7 +113,10 @@ def worked_example(values: ValueSet, table: pd.DataFrame) -> Iterator[Item]:
     state = str(instrument.labels(levels[None])[0])
     value, full_health = table.loc[state, values.column], table[values.column].iloc[0]
     described = in_words(
-        [f"{name} at level {k}" for name, k in zip(instrument.dimensions, levels, strict=True)]
+        [
+            f"{name} at level {k}"
+            for name, k in zip(dimensions_in_words(instrument).values(), levels, strict=True)
+        ]
     )
     opening = f"A patient with {described} is in state {state}."
     if terms := _additive_terms(values, levels, table):
@@ -132,12 +141,15 @@ def value_set(scope: Scope, sets: Mapping[str, ValueSet], meaning: str) -> Itera
     yield from _findings(scope, values, table)
     yield Paragraph(meaning)
     yield from _order(scope, sets)
+    codes = [
+        f"{code}: {name}." for code, name in dimensions_in_words(values.instrument).items() if code != name
+    ]
     yield by_model(
         "decrements",
         "The value lost to each problem alone, with 95% intervals.",
         {name: own.decrements for name, own in sets.items()},
         "A term is a dimension and its level. A state with that one problem has the value of full health, "
-        "less the term and any constant.",
+        "less the term and any constant. " + " ".join(codes),
     )
     yield from worked_example(values, table)
     yield Figure("value_set", f"The decrements and the spread of the values{scope.by_main}.", values.plot)

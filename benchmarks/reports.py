@@ -1,0 +1,45 @@
+"""Time `hb.report`. It runs under the released package too, so it keeps to the calls that both have."""
+
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import hrqlbayes as hb
+from benchmarks.worker import timed
+from hrqlbayes.data.instruments import get_instrument
+
+#: The released report refits the model without each of this many states.
+RELEASED_FOLDS = 100
+
+
+def _study(states: int) -> Any:
+    """Simulated here, so that both packages get the same values: ten a respondent, some twelve a state."""
+    rng, instrument = np.random.default_rng(0), get_instrument("EQ-5D-5L")
+    levels = instrument.levels_at(1 + rng.choice(instrument.n_states - 1, states, replace=False))
+    loss = (levels - 1) ** 1.3 @ np.array([0.035, 0.035, 0.025, 0.06, 0.06])
+    means = 1 - loss + 0.1 * loss**2 + rng.normal(0, 0.03, states)
+    state = np.concatenate([rng.permutation(states) for _ in range(12)])
+    person = np.arange(len(state)) // 10
+    values = means[state] + rng.normal(0, 0.2, person[-1] + 1)[person] + rng.normal(0, 0.3, len(state))
+    table = {"respondent": person, "state": instrument.labels(levels)[state], "value": values.clip(-1, 1)}
+    return hb.read_valuations(pd.DataFrame(table), instrument=instrument, bounds=(-1, 1))
+
+
+def smooth(study: str, path: str, states: int, timed_folds: int | None = None) -> Iterator[dict[str, Any]]:
+    """The default report of a smooth fit. With `timed_folds`, its cross-validation is scaled from so many."""
+    warnings.simplefilter("ignore", hb.HrqlWarning)
+    fit = hb.linear_regression(_study(states), monotone=True, state_effect="smooth").sample(seed=1)
+    with tempfile.TemporaryDirectory() as folder:
+        page = Path(folder) / "report.html"
+        if timed_folds is None:
+            yield {"seconds": timed(hb.report, fit, page)[1]}
+            return
+        valued = fit.data.frame["state"].unique()
+        _, folds = timed(fit.cross_validate, only=valued[:timed_folds].tolist())
+        _, rest = timed(hb.report, fit, page, validation=False)
+        yield {"seconds": rest + folds * min(RELEASED_FOLDS, len(valued)) / timed_folds}
