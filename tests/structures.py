@@ -2,6 +2,8 @@
 
 import functools
 
+import numpy as np
+
 import hrqlbayes as hb
 
 beta, linear = hb.beta_regression, hb.linear_regression
@@ -19,6 +21,28 @@ def scores(**options):
 
 def time_trade_off():
     return valuations(family="linear", bounds=(-1, 1), sigma=0.45, censored_below=-1, choices_per_person=5)
+
+
+@functools.cache
+def survey(weighted=True, instrument="EQ-5D-5L"):
+    """A time trade-off with choices, interviewers, waves and, if wanted, survey weights."""
+    options = {"family": "linear", "bounds": (-1, 1), "sigma": 0.45, "censored_below": -1}
+    study = hb.simulate_valuations(
+        instrument, people=40, states_per_person=6, choices_per_person=5, seed=3, **options
+    )
+    person = study.frame["respondent"].factorize()[0]
+    frame = study.frame.assign(interviewer=person % 5, wave=np.arange(len(person)) % 4, weight=1 + person % 3)
+    weights = "weight" if weighted else None
+    return hb.read_valuations(
+        frame, instrument=instrument, bounds=(-1, 1), choices=study.choices, weights=weights
+    )
+
+
+@functools.cache
+def weighted_scores(**options):
+    study = scores(**options)
+    frame = study.frame.assign(weight=1 + study.frame["subject"].factorize()[0] % 3)
+    return hb.read_scores(frame, bounds=study.bounds, arm="arm", reference={"arm": "control"}, weights="weight")
 
 
 def borrowed():
@@ -53,4 +77,34 @@ STRUCTURES = {
     "smooth monotone beta": lambda: beta(valuations(sd_state=0.2), state_effect="smooth", monotone=True),
     "borrowed": lambda: linear(valuations(family="linear"), priors=borrowed(), covariates="age"),
     "borrowed smooth": lambda: linear(valuations(family="linear"), priors=borrowed(), state_effect="smooth"),
+    "shared levels": lambda: linear(survey(False), shared_levels=True, covariates="age"),
+    "shared levels, scale": lambda: linear(
+        survey(False), shared_levels=True, random_effects="scale", censored_below=-1, groups=["wave"]
+    ),
+    "shared monotone hybrid": lambda: linear(
+        survey(False), shared_levels=True, monotone=True, hybrid=True, state_effect="independent"
+    ),
+    "smooth scale hybrid": lambda: linear(
+        survey(False),
+        state_effect="smooth",
+        random_effects="scale",
+        hybrid=True,
+        censored_below=-1,
+        dispersion="severity",
+        covariates="sex",
+    ),
+    "groups": lambda: beta(survey(False), groups=["interviewer", "wave"], boundary=0.005),
+    "weighted linear": lambda: linear(survey(), groups=["interviewer"]),
+    "weighted, no effects": lambda: linear(survey(), random_effects=False, censored_below=-1),
+    "weighted scale hybrid": lambda: linear(
+        survey(),
+        shared_levels=True,
+        random_effects="scale",
+        hybrid=True,
+        anchored=True,
+        censored_below=-1,
+        dispersion="severity",
+    ),
+    "weighted ordered beta": lambda: beta(weighted_scores(cutpoints=(-1, 3), bounds=(0, 100))),
+    "weighted slope": lambda: beta(weighted_scores(sd_slope=0.05), random_effects="slope"),
 }

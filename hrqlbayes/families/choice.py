@@ -36,10 +36,41 @@ def choice_pairs(table: Any) -> None:
     t.d_log_theta[0] += dot(t.d_difference, 0, t.difference, 0, t.n)
 
 
+def pairs_call(
+    chose_a: Floats,
+    chose_b: Floats,
+    difference: Floats,
+    *,
+    log_theta: Floats,
+    d_log_theta: Floats,
+    total: Floats,
+) -> Call:
+    """`choice_pairs`, reading these arrays at each call. The first two count each pair's choices."""
+    table = Pairs(
+        n=len(difference),
+        chose_a=chose_a,
+        chose_b=chose_b,
+        difference=difference,
+        log_theta=log_theta,
+        log_density=np.empty_like(difference),
+        d_difference=np.empty_like(difference),
+        d_log_theta=d_log_theta,
+        total=total,
+    )
+    return Call(choice_pairs, table)
+
+
+def choice_terms(log_odds: Floats, chose_a: Floats | float, chose_b: Floats | float) -> tuple[Floats, Floats]:
+    """The log-likelihood of so many choices of A and of B, and its derivative by the log odds of A."""
+    a, b, flat = (
+        np.array(array, dtype=np.float64, order="C").ravel()
+        for array in np.broadcast_arrays(chose_a, chose_b, log_odds)
+    )
+    call = pairs_call(a, b, flat, log_theta=np.zeros(1), d_log_theta=np.zeros(1), total=np.zeros(1))
+    call()
+    return call.table.log_density.reshape(log_odds.shape), call.table.d_difference.reshape(log_odds.shape)
+
+
 def choice_log_density(log_odds: Floats) -> Floats:
     """The log-probability of choices that were made, given the log odds θ (v(chosen) - v(other))."""
-    flat = np.ascontiguousarray(log_odds, dtype=np.float64).ravel()
-    n = len(flat)
-    table = Pairs(n, np.ones(n), np.zeros(n), flat, np.zeros(1), np.empty(n), np.empty(n), *np.zeros((2, 1)))
-    Call(choice_pairs, table)()
-    return table.log_density.reshape(log_odds.shape)
+    return choice_terms(log_odds, 1.0, 0.0)[0]

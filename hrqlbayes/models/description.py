@@ -1,6 +1,6 @@
 """A design in words."""
 
-from hrqlbayes.display import count
+from hrqlbayes.display import count, in_words
 from hrqlbayes.models.design import Design
 
 
@@ -9,13 +9,23 @@ def title(design: Design) -> str:
     spec, kind = design.spec, design.study.person_kind
     if spec.family == "gee":
         return "Beta GEE"
-    adjectives = {"monotone": spec.monotone, "anchored": spec.anchored, "hybrid": spec.hybrid}
-    adjectives["censored"] = spec.censored_below is not None
+    adjectives = {
+        "weighted": design.survey_weights is not None,
+        "monotone": spec.monotone,
+        "anchored": spec.anchored,
+        "hybrid": spec.hybrid,
+        "censored": spec.censored_below is not None,
+    }
     name = " ".join([*(word for word, used in adjectives.items() if used), design.family.name, "regression"])
-    parts = [f"{kind} {'intercepts and slopes' if design.effects == 2 else 'effects'}"] * bool(design.effects)
-    parts += ["cluster effects"] * ("cluster" in design.groups)
-    parts += [f"{spec.state_effect} state effects"] * bool(spec.state_effect)
-    return name.capitalize() + (f" with {' and '.join(parts)}" if parts else "")
+    parts = ["shared levels"] if spec.shared_levels else []
+    if design.effects == 2:
+        parts.append(f"{kind} intercepts and slopes")
+    elif design.effects:
+        parts.append(f"{kind} scales" if design.scaled else f"{kind} effects")
+    parts += [f"{group} effects" for group in design.intercepts]
+    if spec.state_effect:
+        parts.append(f"{spec.state_effect} state effects")
+    return name.capitalize() + (f" with {in_words(parts)}" if parts else "")
 
 
 def sentences(design: Design) -> list[str]:
@@ -26,7 +36,8 @@ def sentences(design: Design) -> list[str]:
     if choices is not None:
         lines[0] += f" {count(len(choices.chose_a), 'paired choice')}."
     if design.covariates.formula:
-        lines.append(f"Covariates: {design.covariates.formula}" + " (centred)" * bool(design.centre.any()))
+        centred = " (centred)" if design.centre.any() else ""
+        lines.append(f"Covariates: {design.covariates.formula}{centred}")
     if spec.dispersion:
         lines.append(f"log {design.family.dispersion_name} depends on: {spec.dispersion}")
     return [*lines, *filter(None, [design.boundary_note]), *design.notes]

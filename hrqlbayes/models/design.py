@@ -1,6 +1,6 @@
 """A specification applied to a study: the rows, the columns, and the `ModelArrays` that they make."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Bools, Floats, Ints
+from hrqlbayes.caveats import Caveat
 from hrqlbayes.data.study import Study
 from hrqlbayes.display import count
 from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays, PairedChoices, consecutive
 from hrqlbayes.errors import DataError, ModelError, NotEstimableError
 from hrqlbayes.models import boundary
 from hrqlbayes.models.formula import Encoding, aliased, formula_variables
+from hrqlbayes.models.grouping import Grouping, group_columns, grouping
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.specification import Specification
 
@@ -24,19 +26,21 @@ class Design:
     """What valuation studies and studies of scores share. Its subclasses supply the leading columns.
 
     The coefficients that users see, `beta`, follow `terms`: the leading terms (the intercept, and the state
-    terms of a valuation study), then the covariates. The `problem` has coefficients of its own, from which
-    `to_beta` gives these: groups of random effects first, and steps in place of ordered or smoothed levels.
+    terms of a valuation study), then the covariates. The `problem` has columns of its own, from whose
+    multipliers `to_beta` gives these: groups of random effects first, and steps in place of ordered or
+    smoothed levels.
     """
 
     #: The leading terms, and their columns.
     leading_terms: tuple[str, ...]
     leading: IndexedMatrix
-    #: The columns of each group of effects, over the distinct rows of `leading`.
-    group_columns: dict[str, Floats]
-    #: The leading terms as a function of the groups and of the problem's own leading coefficients.
+    #: The sizes of the groups of effects by which states depart from the leading terms, in order. One may
+    #: have no columns of its own, and act through `leading_map`.
+    departures: Mapping[str, int] = {}
+    #: The columns of those groups, over the distinct rows of `leading`.
+    departure_columns: Mapping[str, Floats] = {}
+    #: The leading terms as a function of those groups and of the problem's own leading columns.
     leading_map: Floats
-    #: The sizes of the groups, in order. One may have no columns of its own, and act through `leading_map`.
-    groups: dict[str, int]
     offset = 0.0
     time: Floats | None = None
 
@@ -44,10 +48,10 @@ class Design:
         self, study: Study, spec: Specification, formula: str | None, *, left_out: Bools | None = None
     ) -> None:
         """`left_out` marks the rows of the study's frame that are not to be fitted."""
-        if spec.groups or spec.shared_levels or spec.random_effects == "scale":
-            raise ModelError("groups, shared_levels and random_effects='scale' are not available yet.")
         self.study, self.spec = study, spec
+        #: What is said beneath the model's title, and what is said beside every result.
         self.notes: list[str] = []
+        self.caveats: list[Caveat] = []
         self._formulas = formula, None if spec.dispersion == "severity" else spec.dispersion
         variables = dict.fromkeys(v for own in self._formulas if own for v in formula_variables(own))
         table = study.frame
@@ -59,13 +63,15 @@ class Design:
         scored = table[study.outcome].notna()
         if left_out is not None:
             scored &= ~left_out
+        by_group = group_columns(study, tuple(spec.groups))
+        missing = pd.concat([self.all_rows, by_group], axis=1).isna()
         #: The positions in the study's frame of the rows that are fitted.
-        self.rows: Ints = np.flatnonzero(scored & self.all_rows.notna().all(axis=1))
+        self.rows: Ints = np.flatnonzero(scored & ~missing.any(axis=1))
         #: The rows that are left out for want of a covariate: `row`, `person`, `reason`.
-        self.dropped = self._log_incomplete(self.all_rows[scored].isna(), table[study.person])
+        self.dropped = self._log_incomplete(missing[scored], table[study.person])
         if not len(self.rows):
             raise DataError(
-                f"{study.source}: no row has a score and every covariate ({', '.join(variables)})."
+                f"{study.source}: no row has a score and every covariate ({', '.join(missing.columns)})."
             )
         #: The fitted rows of `all_rows`, under their numbers in the file, which errors name.
         self.frame = self.all_rows.iloc[self.rows].set_axis(study.source_rows[self.rows])
@@ -82,7 +88,28 @@ class Design:
         )
         #: What is subtracted from the covariates' columns.
         self.centre = np.zeros(len(self.covariates.names))
+        if self.boundary_note:
+            self.caveats.append(Caveat(self.boundary_note))
         self.effects = self._count_effects()
+        #: Whether the person effect multiplies a part of the predictor, and is not added to it.
+        self.scaled = bool(self.effects) and spec.random_effects == "scale"
+        #: By name, the groupings of the rows that have random intercepts, apart from the people.
+        self.intercepts = self._groupings(by_group.iloc[self.rows])
+        #: The survey weight of everyone in the study, with a mean of 1 over `people`; None if all are equal.
+        self.survey_weights: pd.Series | None = None
+        if study.weights is not None and np.ptp(study.weights):
+            self.survey_weights = study.weights / study.weights.loc[self.people].mean()
+            self.notes.append(
+                f"Each {study.person_kind}'s likelihood is weighted by their survey weight. Only robust "
+                "intervals allow for the weighting."
+            )
+
+    def _groupings(self, columns: pd.DataFrame) -> dict[str, Grouping]:
+        for name in map(str, columns):
+            if any(self.study.column(own).name == name for own in self.covariates.factors):
+                raise ModelError(f"{name!r} is both a factor in covariates= and in groups=. Choose one.")
+        person = self.person if self.effects and not self.scaled else None
+        return {str(name): grouping(column, person) for name, column in columns.items()}
 
     def _log_incomplete(self, missing: pd.DataFrame, people: pd.Series) -> pd.DataFrame:
         missing = missing[missing.any(axis=1)]
@@ -106,16 +133,27 @@ class Design:
             raise NotEstimableError(
                 f"The SD between {kind}s is not estimable from {len(self.people)}. Use random_effects=False."
             )
-        return 2 if self.spec.random_effects == "slope" else int(self.spec.random_effects)
+        return 2 if self.spec.random_effects == "slope" else int(bool(self.spec.random_effects))
 
     @property
     def terms(self) -> tuple[str, ...]:
         return (*self.leading_terms, *self.covariates.names)
 
     @property
+    def groups(self) -> dict[str, int]:
+        """The size of each group of effects that share an SD, in the problem's order."""
+        return {name: len(own.labels) for name, own in self.intercepts.items()} | dict(self.departures)
+
+    def weights_of(self, people: pd.Index | pd.Series) -> Floats | None:
+        return None if self.survey_weights is None else self.survey_weights.loc[people].to_numpy(np.float64)
+
+    @property
     def person_weights(self) -> Floats:
-        """A weight for each fitted row, so that each person counts once and the weights add up to 1."""
-        return 1 / (np.bincount(self.person)[self.person] * len(self.people))
+        """Shares that add up to 1, in which each person counts once, or by their survey weight."""
+        weights = self.weights_of(self.people)
+        return ((1 if weights is None else weights) / len(self.people) / np.bincount(self.person))[
+            self.person
+        ]
 
     def covariate_matrix(self, frame: pd.DataFrame) -> Floats:
         """The columns of the terms after the leading ones, for any rows."""
@@ -136,23 +174,27 @@ class Design:
             return IndexedMatrix(np.ones((1, 1)), np.zeros(len(self.y), dtype=np.int64))
         return IndexedMatrix.of(self.dispersion_matrix(self.frame))
 
+    @property
+    def _n_intercepts(self) -> int:
+        return sum(len(own.labels) for own in self.intercepts.values())
+
     @cached_property
     def to_beta(self) -> Floats:
         (rows, columns), others = self.leading_map.shape, len(self.covariates.names)
-        return np.block(
-            [[self.leading_map, np.zeros((rows, others))], [np.zeros((others, columns)), np.eye(others)]]
-        )
+        matrix = np.eye(rows + others, columns + others, columns - rows)
+        matrix[:rows, :columns] = self.leading_map
+        return np.pad(matrix, [(0, 0), (self._n_intercepts, 0)])
 
-    def _own_columns(self, leading: Floats, group_columns: dict[str, Floats]) -> Floats:
+    def _own_columns(self, leading: Floats, departure_columns: Mapping[str, Floats]) -> Floats:
         """The problem's leading columns."""
         matrix = leading @ self.leading_map
-        for name, span in zip(self.groups, consecutive(list(self.groups.values())), strict=True):
-            matrix[:, span] += group_columns.get(name, 0.0)
+        for name, span in zip(self.departures, consecutive(list(self.departures.values())), strict=True):
+            matrix[:, span] += departure_columns.get(name, 0.0)
         return matrix
 
     @cached_property
     def additive(self) -> ModelArrays:
-        """The problem in `terms`, without groups of effects."""
+        """The problem in `terms`, without groups of effects, shared levels or a scale's loadings."""
         parts = (self.leading, IndexedMatrix.of(self.covariate_matrix(self.frame)))
         return ModelArrays(
             family=self.family,
@@ -164,21 +206,29 @@ class Design:
             time=self.time,
             offset=self.offset,
             choices=self._choices(),
+            weights=self.weights_of(self.people),
         )
 
     @cached_property
     def problem(self) -> ModelArrays:
         """The model as it is estimated."""
         plain = self.additive
-        first = IndexedMatrix(self._own_columns(self.leading.matrix, self.group_columns), self.leading.index)
-        return replace(plain, parts=(first, *plain.parts[1:]), groups=tuple(self.groups.values()))
+        intercepts = [IndexedMatrix(np.eye(len(own.labels)), own.of_row) for own in self.intercepts.values()]
+        leading = self.leading.mapped(lambda matrix: self._own_columns(matrix, self.departure_columns))
+        return replace(
+            plain, parts=(*intercepts, leading, *plain.parts[1:]), groups=tuple(self.groups.values())
+        )
+
+    def _aliased(self, matrix: Floats) -> list[str]:
+        """A sentence for each coefficient that rows with these columns of `terms` cannot estimate."""
+        return aliased(matrix, self.terms, to_fit=True)
 
     def inestimable(self, additive: ModelArrays) -> list[str]:
         """A sentence for each term that the rows of `additive`, or of a subset of it, cannot estimate."""
         matrix = _distinct_rows(additive)
         if additive.choices is not None:
             matrix = np.vstack([matrix, additive.choices.pairs.matrix])
-        problems = aliased(matrix, self.terms, to_fit=True)
+        problems = self._aliased(matrix)
         if additive.dispersion.width > 1:
             found = aliased(additive.dispersion.matrix, self.dispersion_terms, to_fit=True)
             problems = [*problems, *(f"In the dispersion: {sentence}" for sentence in found)]
@@ -189,23 +239,16 @@ class Design:
         width = sum(self.groups.values()) + len(self.terms)
         if width > MAX_COEFFICIENTS:
             raise ModelError(
-                f"The model has {width:,} coefficients, counting clusters and state effects. "
+                f"The model has {width:,} coefficients, counting clusters, groups and state effects. "
                 f"The limit is {MAX_COEFFICIENTS:,}."
             )
         if repeated := [name for name in self.names if self.names.count(name) > 1]:
             raise ModelError(f"Two terms would be called {repeated[0]!r}. Rename the column.")
         if problems := self.inestimable(self.additive):
-            more = [f"And {len(problems) - 8} more."] * (len(problems) > 8)
-            raise NotEstimableError(
-                "\n".join(
-                    [
-                        f"{self.study.source}: some terms are not estimable.",
-                        *problems[:8],
-                        *more,
-                        self._remedy,
-                    ]
-                )
-            )
+            if len(problems) > 8:
+                problems = [*problems[:8], f"And {len(problems) - 8} more."]
+            heading = f"{self.study.source}: some terms are not estimable."
+            raise NotEstimableError("\n".join([heading, *problems, self._remedy]))
         if len(self.y) <= len(self.terms):
             raise NotEstimableError(
                 f"{len(self.terms)} coefficients and a spread are not estimable from {len(self.y)} rows."
@@ -224,44 +267,100 @@ class Design:
             return self.terms
         spread = self.family.dispersion_name
         dispersion = [spread, *(f"log_{spread}:{term}" for term in self.dispersion_terms[1:])]
-        others = [*self.family.cut_names, *["theta"] * self.spec.hybrid, *self.person_names]
-        return (*self.terms, *dispersion, *others, *(f"sd_{name}" for name in self.groups))
+        theta = ["theta"] if self.spec.hybrid else []
+        others = [*self.family.cut_names, *theta, *self.person_names, *(f"sd_{name}" for name in self.groups)]
+        return (*self.terms, *dispersion, *others, *self.derived_names)
+
+    @property
+    def derived_names(self) -> tuple[str, ...]:
+        """The last of `names`, which follow from `beta`."""
+        return ()
+
+    def derived(self, beta: Floats) -> Floats:
+        return beta[:, :0]
 
     def reported(self, parameters: Parameters) -> Floats:
         """The values of `names`, shape (draws, names)."""
         p = parameters
         dispersion = np.exp(p.dispersion[:, :1]), p.dispersion[:, 1:]
-        return np.column_stack(
-            [p.beta, *dispersion, p.cuts, np.exp(p.log_theta), p.person, *p.scales.values()]
-        )
+        others = p.cuts, np.exp(p.log_theta), p.person, *(p.scales[name] for name in self.groups)
+        return np.column_stack([p.beta, *dispersion, *others, self.derived(p.beta)])
+
+    @property
+    def group_spans(self) -> dict[str, slice]:
+        """Where each group's effects lie among the problem's coefficients."""
+        return dict(zip(self.groups, consecutive(list(self.groups.values())), strict=True))
 
     def parameters(self, x: Floats, seed: int = 0) -> Parameters:
         """Rows of the problem's shared parameters, under the names that users see."""
         layout = self.problem.layout
         own = x[:, layout.coefficients]
-        spans = dict(zip(self.groups, consecutive(list(self.groups.values())), strict=True))
         return Parameters(
-            beta=own @ self.to_beta.T,
+            beta=self.problem.expand(own) @ self.to_beta.T,
             dispersion=x[:, layout.dispersion],
             cuts=x[:, layout.cuts],
             log_theta=x[:, layout.log_theta],
             person=x[:, layout.person],
             scales=dict(zip(self.groups, x[:, layout.scales].T, strict=True)),
-            weights={name: own[:, spans[name]] for name in self.group_columns},
+            weights={name: own[:, span] for name, span in self.group_spans.items()},
             seed=seed,
         )
 
-    def fitted_predictor(
-        self, parameters: Parameters, rows: Ints | slice, without: Sequence[str] = ()
-    ) -> Floats:
-        """The predictor of fitted rows, shape (rows, draws), without person effects and the groups named."""
-        names = [name for name in self.group_columns if name not in without]
-        cells = self.leading.index[rows]
-        columns = np.hstack(
-            [self.additive.design(rows), *(self.group_columns[name][cells] for name in names)]
+    def vector(self, parameters: Parameters) -> Floats:
+        """The inverse of `parameters`.
+
+        Files of format 1 lack the effects that act only through `beta`. They get the least values that do.
+        """
+        p = parameters
+        multipliers, unknown = (
+            np.zeros((len(p), self.problem.n_columns)),
+            np.ones(self.problem.n_columns, bool),
         )
-        eta = columns @ np.hstack([parameters.beta, *(parameters.weights[name] for name in names)]).T
+        for name, effects in p.weights.items():
+            multipliers[:, self.group_spans[name]], unknown[self.group_spans[name]] = effects, False
+        multipliers[:, unknown] = (p.beta - multipliers @ self.to_beta.T) @ np.linalg.pinv(
+            self.to_beta[:, unknown]
+        ).T
+        scales = [p.scales[name] for name in self.groups]
+        return np.column_stack(
+            [p.dispersion, p.cuts, p.log_theta, p.person, *scales, self._factorise(multipliers)]
+        )
+
+    def _factorise(self, multipliers: Floats) -> Floats:
+        """The inverse of `problem.expand`."""
+        return multipliers
+
+    def _columns(self, parameters: Parameters, rows: Ints | slice) -> tuple[Floats, Floats]:
+        """The columns of `terms` and of the states' departures for fitted rows, and their coefficients."""
+        cells = self.leading.index[rows]
+        columns = [self.additive.design(rows), *(own[cells] for own in self.departure_columns.values())]
+        coefficients = [parameters.beta, *(parameters.weights[name] for name in self.departure_columns)]
+        return np.hstack(columns), np.hstack(coefficients)
+
+    def fitted_predictor(
+        self, parameters: Parameters, rows: Ints | slice, without: Collection[str] = ()
+    ) -> Floats:
+        """The predictor of fitted rows, shape (rows, draws), less person effects and the intercepts named."""
+        columns, coefficients = self._columns(parameters, rows)
+        eta = columns @ coefficients.T
+        for name, own in self.intercepts.items():
+            if name not in without:
+                eta += parameters.weights[name].T[own.of_row[rows]]
         return eta + self.offset if self.offset else eta
+
+    def loadings(self, parameters: Parameters, rows: Ints | slice) -> list[Floats]:
+        """What multiplies each person effect in fitted rows. Each broadcasts to (rows, draws).
+
+        A scale multiplies the state's part of the predictor, which leaves out the intercept and covariates.
+        """
+        if not self.scaled:
+            ones = np.ones((1, 1))
+            return [ones, ones if self.time is None else self.time[rows, None]][: self.effects]
+        columns, coefficients = self._columns(parameters, rows)
+        columns[:, len(self.leading_terms) : len(self.terms)] = 0.0
+        if "Intercept" in self.leading_terms:
+            columns[:, 0] = 0.0
+        return [columns @ coefficients.T]
 
     def fitted_dispersion(self, parameters: Parameters, rows: Ints | slice) -> Floats:
         """log σ or log φ of fitted rows, shape (rows, draws); or (1, draws) if it does not vary."""
@@ -269,9 +368,9 @@ class Design:
         return (part.rows(rows) if part.width > 1 else part.matrix) @ parameters.dispersion.T
 
     def random_sd(self, parameters: Parameters, time: float = 0.0) -> Floats:
-        """By draw, the SD of all that a population mean integrates out, `time` after the first visit."""
-        variance = parameters.scales.get("cluster", np.zeros(len(parameters))) ** 2
-        if self.effects:
+        """By draw, the SD of the effects that are added to the predictor, `time` after the first visit."""
+        variance = sum((parameters.scales[name] ** 2 for name in self.intercepts), np.zeros(len(parameters)))
+        if self.effects and not self.scaled:
             sd, *slope = parameters.person.T
             variance = variance + sd**2
             if slope:

@@ -12,6 +12,7 @@ from hrqlbayes.errors import ModelError
 from hrqlbayes.models.borrowing import borrowed_normal
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.distributions import density, read_prior, support
+from hrqlbayes.models.shared_levels import SharedLevels
 from hrqlbayes.models.valuation_design import ValuationDesign
 
 _VAGUE = {"alpha": 0.001, "beta": 0.001}
@@ -34,7 +35,9 @@ class _Builder:
     def __init__(self, design: Design) -> None:
         self.design, self.layout, self.family = design, design.problem.layout, design.family
         self.x = np.eye(design.problem.size)
-        self.beta = design.to_beta @ self.x[self.layout.coefficients]
+        #: The columns' multipliers by the coefficients. Shared levels are taken at their even spacing.
+        self.tangent = design.problem.expansion.jacobian(design.problem.expansion.usual)
+        self.beta = design.to_beta @ self.tangent @ self.x[self.layout.coefficients]
         #: A large effect on the scale of the predictor.
         self.scale = self.family.range / 2 if self.family.link == "identity" else 2.0
         self.usual_theta = 5 / self.scale
@@ -125,12 +128,12 @@ class _Builder:
         for name, row in zip(design.person_names, x[layout.person], strict=True):
             if name != "correlation":
                 span = float(np.ptp(design.time)) if name == "sd_slope" and design.time is not None else 1.0
-                self.positive(name, row, self.scale / span)
+                self.positive(name, row, 1.0 if design.scaled else self.scale / span)
             elif not self.named(name, row, (-1, 1)):  # LKJ(2)
                 self.blocks.append(
                     PriorBlock("correlation_unit", row[None] / 2, density("Beta", alpha=2.0, beta=2.0), 0.5)
                 )
-        shares = {"cluster": 0.5, "state": 0.15, "steps": 0.15}
+        shares = {"state": 0.15, "steps": 0.15} | dict.fromkeys(design.intercepts, 0.5)
         if isinstance(design, ValuationDesign):
             shares |= {component.name: component.scale for component in design.states.components}
         for name, row in zip(design.groups, x[layout.scales], strict=True):
@@ -151,13 +154,37 @@ class _Builder:
             PriorBlock("fall", rows, density("HalfNormal", sigma=3 * self.scale), 0.0, concentration)
         )
 
+    def shared_levels(self, design: ValuationDesign, shared: SharedLevels, rows: Floats) -> None:
+        """The priors of the levels between the best and the worst. An ordered model's are uniform."""
+        refused = [*design.terms[design.level_span], *(shared.names if shared.ordered else ())]
+        if self.borrowed is not None:
+            raise ModelError(
+                "A borrowed prior is on the level terms, so it does not combine with shared_levels."
+            )
+        if named := [name for name in refused if name in self.given]:
+            remedy = "Leave out monotone=True" if shared.ordered else f"Name one of {', '.join(shared.names)}"
+            raise ModelError(f"With shared_levels=True, {named[0]} cannot have a prior of its own. {remedy}.")
+        for k, (name, row) in enumerate(zip(shared.level_names, rows, strict=True)):
+            if shared.ordered:  # As the ratios of sorted uniform numbers are.
+                ratio = density("Beta", alpha=k + 1.0, beta=1.0)
+                self.blocks.append(PriorBlock(f"{name}_ratio", row[None], ratio))
+            elif not self.named(name, row):
+                level = density("Normal", mu=shared.even[k], sigma=1000.0 if self.preset else 0.5)
+                self.blocks.append(PriorBlock(name, row[None], level))
+
     def coefficients(self) -> None:
         design, problem = self.design, self.design.problem
         first = sum(problem.groups)
-        rows, leading = self.x[self.layout.coefficients][first:], design.leading_map.shape[1] - first
-        free = np.ones(len(rows), dtype=bool)
+        rows, free = self.x[self.layout.coefficients][first:], problem.expansion.usual[first:] == 0
+        leading, named = (
+            len(rows) - len(design.covariates.names),
+            dict(zip(design.terms, self.beta, strict=True)),
+        )
+        if isinstance(design, ValuationDesign) and design.shared is not None:
+            self.shared_levels(design, design.shared, rows[~free])
+            named |= dict(zip(design.shared.weight_names, rows[design.level_span.start :], strict=False))
         if isinstance(design, ValuationDesign) and design.spec.monotone:
-            self.ordered_steps(design, rows[:leading])
+            self.ordered_steps(design, rows[:leading][free[:leading]])
             free[:leading] = False
 
         def claim(block: PriorBlock, terms: Floats) -> PriorBlock:
@@ -172,13 +199,14 @@ class _Builder:
             terms, whitened, shift = borrowed_normal(self.borrowed, design)
             block = PriorBlock("borrowed", whitened @ self.beta, density("Normal", mu=0.0, sigma=1.0), shift)
             self.blocks.append(claim(block, self.beta[:terms]))
-        for name, row in zip(design.terms, self.beta, strict=True):
+        for name, row in named.items():
             if self.named(name, row):
                 self.blocks[-1] = claim(self.blocks[-1], row[None])
 
-        n, gram = len(problem.y), problem.gram[first:, first:] / len(problem.y)
+        n = len(problem.y)
+        gram = problem.tangent_gram(problem.expansion.usual)[first:, first:] / n
         if "Intercept" in design.terms:
-            mean = problem.project(np.ones(n))[first:] / n
+            mean = (problem.project(np.ones(n)) @ self.tangent)[first:] / n
             gram = gram - np.outer(mean, mean)
             if free[0] and not self.preset:
                 middle = sum(self.family.bounds) / 2 if self.family.link == "identity" else 0.0
@@ -197,7 +225,8 @@ class _Builder:
         block = self.blocks.pop()
         midway = density("Normal", mu=0.0, sigma=self.scale * np.sqrt(self.usual_theta))._replace(tilt=0.5)
         self.blocks.append(PriorBlock("decrements", block.rows[:n], midway))
-        self.blocks += [block._replace(rows=block.rows[n:])] * (len(block.rows) > n)
+        if len(block.rows) > n:
+            self.blocks.append(block._replace(rows=block.rows[n:]))
 
 
 def prior_blocks(design: Design) -> list[PriorBlock]:

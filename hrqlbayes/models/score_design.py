@@ -6,8 +6,10 @@ import pandas as pd
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.engines.compiled.arrays import IndexedMatrix
 from hrqlbayes.errors import ModelError, NotEstimableError
+from hrqlbayes.models.baseline_covariate import baseline_rows
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.formula import as_formula
+from hrqlbayes.models.grouping import Grouping
 from hrqlbayes.models.specification import Specification
 
 
@@ -21,9 +23,15 @@ class ScoreDesign(Design):
     study: Scores
 
     def __init__(self, study: Scores, spec: Specification) -> None:
-        if options := spec.valuation_options + ["dispersion='severity'"] * (spec.dispersion == "severity"):
+        if options := spec.valuation_options:
             raise ModelError(f"{options[0]} is about health states, so it needs data from read_valuations.")
-        super().__init__(study, spec, _default_formula(study) if spec.covariates is None else spec.covariates)
+        formula = _default_formula(study) if spec.covariates is None else spec.covariates
+        baseline = baseline_rows(study, formula)
+        super().__init__(study, spec, formula, left_out=baseline)
+        if baseline is not None:
+            self.notes.append(
+                "The baseline score is a covariate, so the baseline visit is not fitted as an outcome."
+            )
         #: For each fitted row, its place among the study's visits.
         self.visit = study.visit_index[self.rows]
         if self.effects == 2:
@@ -41,10 +49,9 @@ class ScoreDesign(Design):
                 raise NotEstimableError(
                     f"The spread between {len(self.clusters)} clusters is not estimable. Leave out cluster=."
                 )
-        size = len(self.clusters) if spec.family != "gee" else 0
-        self.groups = {"cluster": size} if size else {}
+            if spec.family != "gee":
+                self.intercepts = {"cluster": Grouping(self.cluster, self.clusters), **self.intercepts}
         self.leading_terms = ("Intercept",)
-        self.leading = IndexedMatrix(np.ones((max(size, 1), 1)), self.cluster * bool(size))
-        self.leading_map = np.eye(1, size + 1, size)
+        self.leading = IndexedMatrix(np.ones((1, 1)), np.zeros(len(self.y), dtype=np.int64))
+        self.leading_map = np.eye(1)
         self._check()
-        self.group_columns = {"cluster": np.eye(size)} if size else {}

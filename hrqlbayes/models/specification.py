@@ -44,6 +44,9 @@ class Specification:
     state_effect: StateEffect = None
     anchored: bool = False
     hybrid: bool = False
+    #: Under the smooth state effect, a state's own departure has the SD `sd_state` (2 severity) ** this.
+    #: Fits that were stored in format 1 have 0.
+    state_taper: float = 0.5
 
     def __post_init__(self) -> None:
         check_choice("family", self.family, "linear", "beta", "gee")
@@ -84,11 +87,17 @@ class Specification:
         for name, used in linear_only.items():
             if used and self.family != "linear":
                 raise ModelError(f"{name} is an option of linear_regression only.")
+        if self.shared_levels and self.merge_levels:
+            raise ModelError(
+                "shared_levels=True gives all dimensions the same levels, so it does not combine with "
+                "merge_levels. Use monotone=True to keep the levels in order."
+            )
         if self.covariance is not None:
             others = {
                 f"random_effects={self.random_effects!r}": isinstance(self.random_effects, str),
                 "dispersion": self.dispersion not in (None, "1"),
                 "censored_below": self.censored_below is not None,
+                "groups": bool(self.groups),
             }
             for name, used in others.items():
                 if used:
@@ -106,6 +115,8 @@ class Specification:
         used = [name for name in _VALUATION_OPTIONS if getattr(self, name)]
         if self.random_effects == "scale":
             used.append("random_effects='scale'")
+        if self.dispersion == "severity":
+            used.append("dispersion='severity'")
         return used
 
     def to_dict(self) -> dict[str, Any]:

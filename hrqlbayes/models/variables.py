@@ -7,7 +7,6 @@ import numpy as np
 from hrqlbayes._types import Floats
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.parameters import Parameters
-from hrqlbayes.models.score_design import ScoreDesign
 from hrqlbayes.models.valuation_design import ValuationDesign
 
 
@@ -19,8 +18,7 @@ def coordinates(design: Design) -> dict[str, Any]:
         labels[design.study.person_kind] = design.people
     if isinstance(design, ValuationDesign) and design.states.departs:
         labels["state"] = design.instrument.labels(design.instrument.levels_at(design.states.known))
-    if isinstance(design, ScoreDesign) and design.groups:
-        labels["cluster"] = design.clusters
+    labels |= {name: own.labels for name, own in design.intercepts.items()}
     return {name: np.array(values, dtype=str) for name, values in labels.items()}
 
 
@@ -31,8 +29,8 @@ def scalar_names(design: Design) -> dict[int, tuple[str, bool]]:
     return {at: (names[at], at == 0 or (names[at] == "theta")) for at in positions}
 
 
-def _group_dimension(name: str) -> str:
-    return name if name in ("state", "cluster") else f"{name}_basis"
+def group_dimension(design: Design, name: str) -> str:
+    return name if name == "state" or name in design.intercepts else f"{name}_basis"
 
 
 def to_variables(design: Design, parameters: Parameters) -> dict[str, tuple[tuple[str, ...], Floats]]:
@@ -40,10 +38,14 @@ def to_variables(design: Design, parameters: Parameters) -> dict[str, tuple[tupl
     reported, first = design.reported(parameters), len(design.terms)
     variables: dict[str, tuple[tuple[str, ...], Floats]] = {"beta": (("term",), parameters.beta)}
     variables |= {name: ((), reported[:, first + at]) for at, (name, _) in scalar_names(design).items()}
+    variables |= {
+        name: ((), own)
+        for name, own in zip(design.derived_names, design.derived(parameters.beta).T, strict=True)
+    }
     if len(design.dispersion_terms) > 1:
         variables["dispersion"] = (("dispersion_term",), parameters.dispersion[:, 1:])
     return variables | {
-        f"{name}_effect": ((_group_dimension(name),), w) for name, w in parameters.weights.items()
+        f"{name}_effect": ((group_dimension(design, name),), w) for name, w in parameters.weights.items()
     }
 
 
@@ -62,6 +64,8 @@ def from_variables(design: Design, variables: dict[str, Floats], seed: int) -> P
         log_theta=top[:, layout.log_theta],
         person=top[:, layout.person],
         scales={name: variables[f"sd_{name}"] for name in design.groups},
-        weights={name: variables[f"{name}_effect"] for name in design.group_columns},
+        weights={
+            name: variables[f"{name}_effect"] for name in design.groups if f"{name}_effect" in variables
+        },
         seed=seed,
     )

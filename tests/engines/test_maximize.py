@@ -7,8 +7,9 @@ import pytest
 from scipy import integrate, special, stats
 
 from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays, PairedChoices
+from hrqlbayes.engines.compiled.marginal import MarginalBlock
 from hrqlbayes.engines.compiled.maximize import maximize
-from hrqlbayes.engines.compiled.quadrature import MarginalBlock, blocks, person_log_likelihood
+from hrqlbayes.engines.compiled.quadrature import blocks, person_log_likelihood
 from hrqlbayes.errors import ModelError
 from hrqlbayes.families.beta import Beta, OrderedBeta
 from hrqlbayes.families.normal import Normal
@@ -136,7 +137,7 @@ def test_the_linear_mixed_model_matches_statsmodels(effects):
 
     problem = simulate(NORMAL, effects, people=50)
     fit, layout = maximize(problem), problem.layout
-    model = MixedLM(problem.y, problem.design(), problem.person, problem.loadings().T)
+    model = MixedLM(problem.y, problem.design(), problem.person, problem.loadings(np.zeros(problem.width)).T)
     peer = model.fit(reml=False, method="bfgs", gtol=1e-7)
     sds = np.sqrt(np.diag(peer.cov_re))
     assert fit.converged and fit.nodes == 1 and not fit.at_boundary
@@ -148,7 +149,7 @@ def test_the_linear_mixed_model_matches_statsmodels(effects):
     variances = [np.diag(matrix) for matrix in peer.random_effects_cov.values()]
     np.testing.assert_allclose(fit.effect_sd.T**2, variances, rtol=1e-3)
 
-    z, design = problem.loadings().T, problem.design()
+    z, design = problem.loadings(np.zeros(problem.width)).T, problem.design()
     same = problem.person[:, None] == problem.person
     covariance = same * (z @ peer.cov_re @ z.T) + peer.scale * np.eye(len(z))
     expected = np.linalg.inv(design.T @ np.linalg.solve(covariance, design))

@@ -1,6 +1,6 @@
 """A model and its data as plain arrays: what the sampler and the quadrature both work on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hrqlbayes._types import Bools, Floats, Ints
+from hrqlbayes.engines.compiled.products import Products
 from hrqlbayes.families.base import Family
 
 _CHUNK = 2_000_000
@@ -40,6 +41,10 @@ class IndexedMatrix:
         used, index = np.unique(self.index[rows], return_inverse=True)
         return IndexedMatrix(self.matrix[used], index)
 
+    def mapped(self, function: Callable[[Floats], Floats]) -> "IndexedMatrix":
+        """The same rows with other columns: `function` of the present ones."""
+        return IndexedMatrix(function(self.matrix), self.index)
+
     def counts(self) -> Ints:
         return np.bincount(self.index, minlength=len(self.matrix))
 
@@ -49,17 +54,40 @@ class IndexedMatrix:
     def gram(self) -> Floats:
         return (self.matrix.T * self.counts()) @ self.matrix
 
+    def cross(self, other: "IndexedMatrix") -> Floats:
+        """The cross-product of these columns with the other's, from the distinct pairs of rows."""
+        pairs, counts = np.unique(self.index * len(other.matrix) + other.index, return_counts=True)
+        result = np.zeros((self.width, other.width))
+        size = max(_CHUNK // max(self.width + other.width, 1), 1)
+        for start in range(0, len(pairs), size):
+            own, theirs = np.divmod(pairs[start : start + size], len(other.matrix))
+            result += (self.matrix[own].T * counts[start : start + size]) @ other.matrix[theirs]
+        return result
+
 
 class PairedChoices(NamedTuple):
-    """Paired choices. `pairs` holds the design of A minus that of B, over all coefficients."""
+    """Paired choices. `pairs` holds the design of A minus that of B, over all columns."""
 
     pairs: IndexedMatrix
     chose_a: Bools
+    weights: Floats | None = None
+    """The survey weight of each choice."""
 
     def tallies(self) -> tuple[Floats, Floats]:
-        """How often A and B were chosen in each distinct pair."""
-        for_a = np.bincount(self.pairs.index, self.chose_a, len(self.pairs.matrix))
-        return for_a.astype(np.float64), (self.pairs.counts() - for_a).astype(np.float64)
+        """How often A and B were chosen in each distinct pair, with the weights."""
+        weights = np.ones(len(self.chose_a)) if self.weights is None else self.weights
+        for_a, for_b = (
+            np.bincount(self.pairs.index, weights * chosen, len(self.pairs.matrix))
+            for chosen in (self.chose_a, ~self.chose_a)
+        )
+        return for_a, for_b
+
+    def subset(self, kept: Bools) -> "PairedChoices":
+        weights = None if self.weights is None else self.weights[kept]
+        return PairedChoices(self.pairs.subset(kept), self.chose_a[kept], weights)
+
+    def mapped(self, function: Callable[[Floats], Floats]) -> "PairedChoices":
+        return self._replace(pairs=self.pairs.mapped(function))
 
 
 class Layout(NamedTuple):
@@ -79,11 +107,11 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ModelArrays:
-    """Scores `y` with predictor `offset` + [parts] @ coefficients + the person's effect.
+    """Scores `y` with predictor `offset` + [parts] @ `expand`(coefficients) + the person's effects.
 
     Rows are sorted by `person`, which counts from 0 without gaps. `effects` is 0 without person effects, 1
-    with an intercept, and 2 with a slope on `time` too. The first coefficients fall into `groups` of these
-    sizes, all within the first part; each group is normal about zero with an SD of its own.
+    with an intercept or a scale, and 2 with a slope on `time` too. The first coefficients fall into `groups`
+    of these sizes, each within one part; each group is normal about zero with an SD of its own.
     """
 
     family: Family
@@ -96,14 +124,36 @@ class ModelArrays:
     offset: float = 0.0
     groups: tuple[int, ...] = ()
     choices: PairedChoices | None = None
+    products: Products | None = None
+    """From the coefficients after the groups to the multipliers of their columns, where the two differ."""
+    scaled: IndexedMatrix | None = None
+    """Over all columns, the part of the predictor that a person's effect multiplies, if it is a scale."""
+    weights: Floats | None = None
+    """Each person's survey weight: the power of their likelihood, with their effects integrated out."""
 
     @property
     def n_people(self) -> int:
         return int(self.person[-1]) + 1
 
     @property
-    def width(self) -> int:
+    def n_columns(self) -> int:
         return sum(part.width for part in self.parts)
+
+    @cached_property
+    def expansion(self) -> Products:
+        """From all the coefficients to the multipliers of all the columns."""
+        if self.products is None:
+            return Products.identity(self.n_columns)
+        return self.products.padded(before=sum(self.groups))
+
+    def expand(self, coefficients: Floats) -> Floats:
+        """The multipliers of the columns, for coefficients along the last axis."""
+        return coefficients if self.products is None else self.expansion(coefficients)
+
+    @property
+    def width(self) -> int:
+        """The number of coefficients."""
+        return len(self.expansion.usual)
 
     @property
     def size(self) -> int:
@@ -121,8 +171,10 @@ class ModelArrays:
         ]
         return Layout(*consecutive(sizes))
 
-    def loadings(self) -> Floats:
+    def loadings(self, coefficients: Floats) -> Floats:
         """What multiplies a person's effects in each row, shape (effects, rows)."""
+        if self.scaled is not None:
+            return (self.scaled.matrix @ self.expand(coefficients))[None, self.scaled.index]
         ones = np.ones_like(self.y)
         return np.array([ones, ones if self.time is None else self.time])[: self.effects]
 
@@ -132,8 +184,8 @@ class ModelArrays:
 
     def predictor(self, coefficients: Floats) -> Floats:
         """The linear predictor of every row without person effects, for one vector of coefficients."""
-        spans = consecutive([part.width for part in self.parts])
-        terms = ((p.matrix @ coefficients[s])[p.index] for p, s in zip(self.parts, spans, strict=True))
+        spans, multipliers = consecutive([part.width for part in self.parts]), self.expand(coefficients)
+        terms = ((p.matrix @ multipliers[s])[p.index] for p, s in zip(self.parts, spans, strict=True))
         return sum(terms, np.asarray(self.offset))
 
     def project(self, values: Floats) -> Floats:
@@ -146,30 +198,40 @@ class ModelArrays:
         return map(slice, starts, [*starts[1:], len(self.y)])
 
     def design_blocks(self) -> Iterator[tuple[slice, Floats]]:
-        return ((rows, self.design(rows)) for rows in self.blocks(_CHUNK // max(self.width, 1)))
+        return ((rows, self.design(rows)) for rows in self.blocks(_CHUNK // max(self.n_columns, 1)))
 
     @cached_property
     def gram(self) -> Floats:
         """The cross-product of the design matrix, that of the choices included."""
-        if len(self.parts) == 1:
-            gram = self.parts[0].gram()
-        else:
-            gram = sum((block.T @ block for _, block in self.design_blocks()), np.zeros((self.width,) * 2))
+        spans = consecutive([part.width for part in self.parts])
+        gram = np.zeros((self.n_columns,) * 2)
+        for k, (part, span) in enumerate(zip(self.parts, spans, strict=True)):
+            gram[span, span] = part.gram()
+            for other, before in zip(self.parts[:k], spans, strict=False):
+                gram[before, span] = other.cross(part)
+                gram[span, before] = gram[before, span].T
         return gram if self.choices is None else gram + self.choices.pairs.gram()
 
-    def subset(self, rows: Bools, choices: Bools | None = None) -> "ModelArrays":
+    def tangent_gram(self, coefficients: Floats) -> Floats:
+        """The cross-product of the predictor's derivatives by the coefficients, at these."""
+        if self.products is None:
+            return self.gram
+        jacobian = self.expansion.jacobian(coefficients)
+        return jacobian.T @ self.gram @ jacobian
+
+    def subset(self, rows: Bools | Ints, choices: Bools | None = None) -> "ModelArrays":
         """The same model on some rows and choices. People are numbered anew, in the same order."""
-        kept = self.choices
-        if kept is not None and choices is not None:
-            kept = PairedChoices(kept.pairs.subset(choices), kept.chose_a[choices])
+        people, person = np.unique(self.person[rows], return_inverse=True)
         return replace(
             self,
             y=self.y[rows],
-            person=np.unique(self.person[rows], return_inverse=True)[1],
+            person=person,
             parts=tuple(part.subset(rows) for part in self.parts),
             dispersion=self.dispersion.subset(rows),
             time=None if self.time is None else self.time[rows],
-            choices=kept,
+            choices=self.choices if self.choices is None or choices is None else self.choices.subset(choices),
+            scaled=None if self.scaled is None else self.scaled.subset(rows),
+            weights=None if self.weights is None else self.weights[people],
         )
 
 

@@ -19,7 +19,7 @@ from hrqlbayes.native.routines import Call
 
 def collapses(problem: ModelArrays) -> bool:
     plain = isinstance(problem.family, Normal) and not problem.family.side(problem.y).any()
-    return plain and problem.dispersion.width == 1 and problem.effects < 2
+    return plain and problem.dispersion.width == 1 and problem.effects < 2 and problem.scaled is None
 
 
 def _square_root(gram: Floats) -> Floats:
@@ -37,44 +37,57 @@ class CollapsedLikelihood:
     def __init__(self, problem: ModelArrays) -> None:
         self._problem = problem
         self._counts = counts = np.bincount(problem.person)
-        within, means = np.zeros((problem.width + 1,) * 2), []
+        weights = np.ones(len(counts)) if problem.weights is None else problem.weights
+        within, means = np.zeros((problem.n_columns + 1,) * 2), []
         for rows, design in problem.design_blocks():
             block = np.column_stack([design, problem.y[rows] - problem.offset])
             person = problem.person[rows]
             own = counts[person[0] : person[-1] + 1]
             means.append(np.add.reduceat(block, np.cumsum(own) - own) / own[:, None])
             block -= np.repeat(means[-1], own, axis=0)
+            block *= np.sqrt(weights[person])[:, None]
             within += block.T @ block
         self._means: Floats = np.vstack(means)
 
-        sizes, people = np.unique(counts, return_counts=True)
+        sizes, stratum = np.unique(counts, return_inverse=True)
         strata = [_square_root(within)]
         for size in sizes:
-            alike = self._means[counts == size]
-            middle = alike.mean(axis=0)
-            spread = _square_root((alike - middle).T @ (alike - middle))
-            strata.append(np.sqrt(size) * np.vstack([spread, np.sqrt(len(alike)) * middle]))
+            alike, own = self._means[counts == size], weights[counts == size]
+            middle = np.average(alike, axis=0, weights=own)
+            spread = _square_root((alike - middle).T * own @ (alike - middle))
+            strata.append(np.sqrt(size) * np.vstack([spread, np.sqrt(own.sum()) * middle]))
         self._rows: Floats = np.vstack(strata)
-        self._ends = np.cumsum([len(stratum) for stratum in strata], dtype=np.int64)
+        self._ends = np.cumsum([len(rows) for rows in strata], dtype=np.int64)
         self._rows_a_person = np.array([0, *sizes], dtype=np.float64)
-        self._degrees = np.array([len(problem.y) - len(counts), *people], dtype=np.float64)
+        self._degrees = np.array([weights @ (counts - 1), *np.bincount(stratum, weights)])
 
     def steps(self, work: Workspace) -> KernelChain:
         layout, x, d_x = self._problem.layout, work.x, work.d_x
         eta, d_eta = np.zeros((2, len(self._rows)))
-        at = layout.coefficients
-        there, back = linear.product(linear.in_order(self._rows[:, :-1]), x[at], d_x[at], eta, d_eta)
-        sd = (x[layout.person], d_x[layout.person]) if self._problem.effects else (np.zeros(1), np.zeros(1))
-        data = self._ends, self._rows_a_person, self._degrees, self._rows[:, -1].copy()
-        sigma = x[layout.dispersion], d_x[layout.dispersion]
-        table = sums.Strata(len(self._ends), *data, eta, d_eta, *sigma, *sd, work.total)
+        design = linear.in_order(self._rows[:, :-1])
+        there, back = linear.product(design, work.multipliers, work.d_multipliers, eta, d_eta)
+        sd, d_sd = (x[layout.person], d_x[layout.person]) if self._problem.effects else np.zeros((2, 1))
+        table = sums.Strata(
+            strata=len(self._ends),
+            ends=self._ends,
+            rows_a_person=self._rows_a_person,
+            degrees=self._degrees,
+            response=self._rows[:, -1].copy(),
+            eta=eta,
+            d_eta=d_eta,
+            log_sigma=x[layout.dispersion],
+            d_log_sigma=d_x[layout.dispersion],
+            sd=sd,
+            d_sd=d_sd,
+            total=work.total,
+        )
         return KernelChain([], [there, Call(sums.normal_strata, table), back])
 
     def approximate(self, x: Floats) -> None:
         """Nothing is approximate here."""
 
-    def reparametrise(self, problem: ModelArrays, turn: Callable[[Floats], Floats]) -> None:
-        self._problem, self._rows, self._means = problem, turn(self._rows), turn(self._means)
+    def reparametrise(self, problem: ModelArrays, rotate: Callable[[Floats], Floats]) -> None:
+        self._problem, self._rows, self._means = problem, rotate(self._rows), rotate(self._means)
 
     def effects(self, values: Floats, rng: np.random.Generator, out: Floats) -> None:
         """Exact draws, given each draw of the shared parameters."""
@@ -84,7 +97,8 @@ class CollapsedLikelihood:
         shrinkage = sizes / (sizes + variance / values[:, layout.person] ** 2)
         sd, shrinkage = np.sqrt(shrinkage * variance / sizes).astype(out.dtype), shrinkage.astype(out.dtype)
         # Centred on the average draw, the residuals keep their digits in single precision.
-        coefficients, (design, response) = values[:, layout.coefficients], np.hsplit(self._means, [-1])
+        coefficients = self._problem.expand(values[:, layout.coefficients])
+        design, response = np.hsplit(self._means, [-1])
         average = coefficients.mean(axis=0)
         columns = np.vstack([response.T - average @ design.T, design.T]).astype(out.dtype)
         weights = np.column_stack([np.ones(len(values)), average - coefficients]).astype(out.dtype)

@@ -11,7 +11,7 @@ import numpy as np
 
 from hrqlbayes._types import Floats
 from hrqlbayes.engines.compiled.arrays import ModelArrays, consecutive
-from hrqlbayes.engines.compiled.likelihood import Likelihood, Workspace, choice_calls
+from hrqlbayes.engines.compiled.likelihood import Likelihood, Workspace, likelihood_chain
 from hrqlbayes.engines.compiled.prior import Prior
 from hrqlbayes.engines.compiled.start import whitening
 from hrqlbayes.engines.compiled.truncation import Sites
@@ -41,9 +41,9 @@ def _positive(matrix: Floats, units: Floats, floor: float) -> Floats:
 class _Search:
     def __init__(self, problem: ModelArrays, prior: Prior, likelihood: Likelihood) -> None:
         self.problem, self.prior, self.likelihood = problem, prior, likelihood
-        self.work = Workspace(problem.size, likelihood.personal)
-        steps = likelihood.steps(self.work)
-        self._evaluate = chain([*steps.effects, *steps.density, *choice_calls(problem, self.work)])
+        self.work = Workspace(problem, likelihood.personal)
+        steps = likelihood_chain(problem, likelihood, self.work)
+        self._evaluate = chain([*steps.effects, *steps.density])
         self._factors = prior.factors(*np.zeros((3, 1)))
         self.top, self.rest = slice(0, problem.layout.coefficients.start), problem.layout.coefficients
         self.groups = consecutive(problem.groups)
@@ -129,12 +129,13 @@ class _Search:
     def reach(self, x: Floats, change: Floats) -> float:
         """How far a change of the coefficients moves a typical logit. Past 1, Newton's method overshoots."""
         problem, choices = self.problem, self.problem.choices
+        change = problem.expand(x[self.rest] + change) - problem.expand(x[self.rest])
         if choices is not None:
             odds = np.exp(x[problem.layout.log_theta]) * (choices.pairs.matrix @ change)
             return float(2 * np.sqrt(np.mean(odds**2)))
-        return float(np.sqrt(change @ problem.gram @ change / len(problem.y))) * (
-            problem.family.link == "logit"
-        )
+        if problem.family.link == "identity":
+            return 0.0
+        return float(np.sqrt(change @ problem.gram @ change / len(problem.y)))
 
     def run(self, x: Floats) -> Approximation:
         problem, prior, top, rest = self.problem, self.prior, self.top, self.rest
@@ -142,8 +143,9 @@ class _Search:
         information = np.exp(family.information_power * x[0]) * (1.0 if family.link == "identity" else 0.2)
         for group, sd in zip(self.groups, x[problem.layout.scales], strict=True):
             ridge[group] = sd**-2
+        ridge[problem.expansion.usual != 0] = 4.0
         steps = np.zeros((problem.size, problem.size))
-        steps[rest, rest] = whitening(information * problem.gram + np.diag(ridge)).T
+        steps[rest, rest] = whitening(information * problem.tangent_gram(x[rest]) + np.diag(ridge)).T
         scale = np.concatenate([np.full(top.stop, 0.1), np.linalg.norm(steps[rest, rest], axis=0)])
         # A covariate of the dispersion may be in any unit, such as an income of millions.
         sizes = np.sqrt(np.diag(problem.dispersion.gram()) / len(problem.y))
@@ -169,7 +171,7 @@ class _Search:
             far = self.reach(x, change) > 1 or change @ own @ change > 0.2 * len(problem.y)
             slope, marginal = self.marginal(x, gradient, precision, mean, covariance)
             marginal = _positive(unit.T @ (marginal + np.diag(link.stiffness)) @ unit, np.ones(top.stop), 0.5)
-            step = np.linalg.solve(marginal, unit.T @ (slope + link.pull))
+            step = np.linalg.solve(marginal, unit.T @ (slope + link.gradient))
             distance = np.sqrt(step @ marginal @ step)
             # The curvature is rough where people have few rows. Shorter steps after a reversal end cycles.
             rate, last_step = rate / 2 if step @ marginal @ last_step < 0 else min(1.3 * rate, 1), step

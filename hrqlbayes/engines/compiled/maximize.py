@@ -7,26 +7,23 @@ from typing import NamedTuple
 import numpy as np
 
 from hrqlbayes._types import Floats
-from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays, PairedChoices
-from hrqlbayes.engines.compiled.quadrature import (
-    NODE_COUNTS,
+from hrqlbayes.arguments import check_int
+from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays
+from hrqlbayes.engines.compiled.marginal import (
+    GAUSSIAN_NODES,
     MarginalBlock,
-    blocks,
-    covariance_root,
-    gaussian_people,
+    choice_derivatives,
+    linear_parameters,
+    pack_root,
     unpack_root,
 )
+from hrqlbayes.engines.compiled.quadrature import NODE_COUNTS, blocks, covariance_root, gaussian_people
 from hrqlbayes.engines.compiled.start import starting_values, whitening
-from hrqlbayes.errors import ModelError
-from hrqlbayes.families.choice import Pairs, choice_pairs
 from hrqlbayes.native.libraries import one_blas_thread
-from hrqlbayes.native.routines import Call
 
 _MAX_ITERATIONS = 100
 # The squared distance to the maximum in standard errors, at which the search ends.
 _ARRIVED, _NEAR = 1e-9, 1.0
-# Three nodes integrate a normal model's squared score exactly.
-_GAUSSIAN_NODES = 3
 # With the most nodes on offer, a fit still counts within this multiple of the tolerances: 5% on its SEs.
 _LAST_RESORT = 50
 
@@ -38,7 +35,7 @@ class Maximum:
     Attributes
     ----------
     x, covariance
-        The estimates, laid out as `Problem.layout`, and the inverse of their observed information. The
+        The estimates, laid out as `ModelArrays.layout`, and the inverse of their observed information. The
         covariance is NaN where the likelihood has no strict maximum. For uncensored normal scores the
         coefficients' covariance comes from their own block of the information, as in lme4.
     effects, effect_sd : (effects, people)
@@ -73,44 +70,47 @@ class _Surface:
     The design matrices are whitened, time is standardised, and the person entries are the root L.
     """
 
-    def __init__(self, problem: ModelArrays) -> None:
+    def __init__(self, problem: ModelArrays, start: Floats) -> None:
         layout, n = problem.layout, len(problem.y)
         self.problem, self.iterations = problem, 0
         spread = float(problem.family.linearised(problem.y).std()) if problem.family.link == "identity" else 1
         self._units = np.ones(problem.size)
-        self._units[layout.coefficients] = self._units[layout.person] = spread or 1.0
-        turn, turn_dispersion = whitening(problem.gram / n), whitening(problem.dispersion.gram() / n)
+        self._units[layout.coefficients] = spread or 1.0
+        if problem.scaled is None:
+            self._units[layout.person] = spread or 1.0
+        columns = whitening(problem.tangent_gram(start[layout.coefficients]) / n)
+        dispersion = whitening(problem.dispersion.gram() / n)
         self._basis = np.eye(problem.size)
-        self._basis[layout.coefficients, layout.coefficients] = turn
-        self._basis[layout.dispersion, layout.dispersion] = turn_dispersion
+        self._basis[layout.coefficients, layout.coefficients] = columns
+        self._basis[layout.dispersion, layout.dispersion] = dispersion
         self._basis *= self._units
 
-        time, choices = problem.time, problem.choices
-        self._to_effects = np.eye(problem.effects)
+        time, self._to_effects = problem.time, np.eye(problem.effects)
         if problem.effects == 2 and time is not None:
             middle, width = time.mean(), time.std() or 1.0
             self._to_effects[:, 1] = -middle / width, 1 / width
             time = (time - middle) / width
-        if choices is not None:
-            choices = PairedChoices(
-                IndexedMatrix(choices.pairs.matrix @ turn, choices.pairs.index), choices.chose_a
+        #: The model that the blocks hold, and the matrix from w to its shared parameters.
+        self._inner, self._to_inner = replace(problem, time=time), self._basis
+        self._to_linear = linear_parameters(problem)
+        if problem.products is None and problem.scaled is None:
+            # Whitened columns keep the Hessian's digits where covariates are nearly collinear.
+            self._to_inner = np.diag(self._units)
+            self._inner = replace(
+                self._inner,
+                parts=(IndexedMatrix(problem.design() @ columns, np.arange(n)),),
+                dispersion=problem.dispersion.mapped(lambda matrix: matrix @ dispersion),
+                choices=problem.choices and problem.choices.mapped(lambda matrix: matrix @ columns),
             )
-        self._choices = choices
-        whitened = replace(
-            problem,
-            parts=(IndexedMatrix(problem.design() @ turn, np.arange(n)),),
-            dispersion=IndexedMatrix(problem.dispersion.matrix @ turn_dispersion, problem.dispersion.index),
-            time=time,
-        )
         plain = gaussian_people(problem)
         self._gaussian = bool(plain.all())
         self._tolerance = 3e-4 * max(problem.n_people / 500, 1)
         self.exact = self._gaussian or not problem.effects
         size = 8192 if self.exact else (4096, 1024)[problem.effects - 1]
         self._blocks = [
-            MarginalBlock(whitened, block)
+            MarginalBlock(self._inner, block)
             for people in (plain, ~plain)
-            for block in blocks(whitened, size, np.flatnonzero(people))
+            for block in blocks(self._inner, size, np.flatnonzero(people))
         ]
 
     def coordinates(self, x: Floats) -> Floats:
@@ -120,18 +120,23 @@ class _Surface:
             root /= self._units[person.start]
             # A variance of zero is a stationary point, which the search could not leave.
             root = np.linalg.cholesky(root @ root.T + 1e-4 * np.eye(len(root)))
-            w[person] = root.T[np.triu_indices(len(root))]
+            w[person] = pack_root(root)
         return w
 
+    def linear(self, w: Floats) -> Floats:
+        return self._to_linear(self._to_inner @ w)
+
     def at(self, w: Floats, nodes: int, hessian: bool = True) -> _Point:
-        x = w * self._units
+        x, inner = self.linear(w), self._to_inner @ w
         parts = [
-            b.derivatives(x, _GAUSSIAN_NODES if b.block.gaussian else nodes, hessian) for b in self._blocks
+            b.derivatives(x, GAUSSIAN_NODES if b.block.gaussian else nodes, hessian) for b in self._blocks
         ]
-        if self._choices is not None:
-            parts.append(_choice_derivatives(self.problem, self._choices, x))
-        value, gradient, second = map(sum, zip(*parts, strict=True))
-        return _Point(w, value, gradient * self._units, second * np.outer(self._units, self._units))
+        if self._inner.choices is not None:
+            parts.append(choice_derivatives(self._inner, x))
+        value, gradient, second = (np.sum(own, axis=0) for own in zip(*parts, strict=True))
+        jacobian = self._to_linear.jacobian(inner) @ self._to_inner
+        bend = self._to_inner.T @ self._to_linear.curvature(inner, gradient) @ self._to_inner
+        return _Point(w, float(value), gradient @ jacobian, jacobian.T @ second @ jacobian + bend)
 
     def differenced(self, point: _Point, nodes: int) -> _Point:
         """`point` with the Hessian of the rule itself, which with few nodes is not the likelihood's."""
@@ -174,7 +179,7 @@ class _Surface:
 
     def enough_nodes(self, w: Floats) -> int:
         """The first count of nodes whose log-likelihoods at `w` the next count confirms."""
-        ladder, x = NODE_COUNTS[self.problem.effects], w * self._units
+        ladder, x = NODE_COUNTS[self.problem.effects], self.linear(w)
         hard = [(b.block, b.given(x), b.centre) for b in self._blocks if not b.block.gaussian]
         values = (
             np.hstack([b.integral(given, centre, count) for b, given, centre in hard]) for count in ladder
@@ -215,7 +220,7 @@ class _Surface:
         strict = _finite(point) and np.linalg.eigvalsh(information)[0] > 1e-3 + 1e-7 * len(problem.y)
         covariance = np.full((problem.size, problem.size), np.nan)
         if strict:
-            if self._gaussian and problem.choices is None:
+            if self._gaussian and problem.choices is None and problem.scaled is None:
                 # Between coefficients and variances its expectation is zero, as linear mixed models assume.
                 first = len(information) - problem.width
                 information[first:, :first] = information[:first, first:] = 0.0
@@ -225,7 +230,7 @@ class _Surface:
         effects, effect_sd = np.zeros((2, problem.effects, problem.n_people))
         for marginal in self._blocks if problem.effects else []:
             block = marginal.block
-            centre = block.centre(marginal.given(w * self._units), marginal.centre.mode, 1e-6)
+            centre = block.centre(marginal.given(self.linear(w)), marginal.centre.mode, 1e-6)
             effects[:, block.people] = root @ centre.mode[:, 0]
             effect_sd[:, block.people] = np.linalg.norm(np.tensordot(root, centre.root[:, :, 0], 1), axis=1)
         converged = bool(arrived and strict)
@@ -242,7 +247,7 @@ def _person_parameters(root: Floats, to_effects: Floats) -> tuple[Floats, Floats
     """The SDs and correlation, their derivatives by the entries of L, and those on a boundary."""
     sds = np.linalg.norm(root, axis=1)
     if len(root) < 2:
-        return sds, np.sign(root), ("sd",) * int(np.sum(sds == 0))
+        return sds, np.sign(root), ("sd",) if (sds == 0).any() else ()
     directions = root / np.where(sds, sds, 1.0)[:, None]
     names = tuple(name for name, sd in zip(("sd", "sd_slope"), sds, strict=True) if not sd)
     correlation = float(np.clip(directions[0] @ directions[1], -1, 1))
@@ -254,26 +259,6 @@ def _person_parameters(root: Floats, to_effects: Floats) -> tuple[Floats, Floats
     across = (directions[::-1] - correlation * directions) / sds[:, None]
     by_root[2] = np.einsum("eab,ab->e", changes, across)
     return np.append(sds, correlation), by_root, ()
-
-
-def _choice_derivatives(
-    problem: ModelArrays, choices: PairedChoices, x: Floats
-) -> tuple[float, Floats, Floats]:
-    """The choices' log-likelihood, with its gradient and Hessian."""
-    coefficients, theta, h = problem.layout.coefficients, problem.layout.log_theta.start, 1e-5
-    moves = np.zeros((len(choices.pairs.matrix), len(x)))
-    moves[:, coefficients] = np.exp(x[theta]) * choices.pairs.matrix
-    moves[:, theta] = log_odds = moves @ x
-    shifted = np.add.outer([-h, 0, h], log_odds)
-    density, slope = np.empty((2, *shifted.shape))
-    for_a, for_b = np.tile(choices.tallies(), 3)
-    log_theta, *sums = np.zeros((3, 1))
-    Call(choice_pairs, Pairs(shifted.size, for_a, for_b, shifted, log_theta, density, slope, *sums))()
-    gradient = slope[1] @ moves
-    hessian = (moves.T * (slope[2] - slope[0]) / (2 * h)) @ moves
-    hessian[theta] += gradient
-    hessian[coefficients, theta] += gradient[coefficients]
-    return float(density[1].sum()), gradient, hessian
 
 
 def maximize(problem: ModelArrays, nodes: int | None = None, start: Floats | None = None) -> Maximum:
@@ -288,21 +273,19 @@ def maximize(problem: ModelArrays, nodes: int | None = None, start: Floats | Non
         a larger one changes the log-likelihood at the maximum by less than 0.0003 for each 500 people,
         the estimates by less than 0.002 standard errors, and the standard errors by about 0.1% at most.
     start
-        Starting values, laid out as `Problem.layout`.
+        Starting values, laid out as `ModelArrays.layout`.
     """
     if problem.groups:
         raise ValueError("maximum likelihood takes no groups of coefficients")
     ladder = NODE_COUNTS[problem.effects or 1]
-    if nodes is not None and not (isinstance(nodes, int | np.integer) and 1 <= nodes <= ladder[-1]):
-        raise ModelError(
-            f"nodes={nodes!r} is not a whole number from 1 to {ladder[-1]}. Leave it out to have it chosen."
-        )
+    nodes = None if nodes is None else check_int("nodes", nodes, 1, ladder[-1])
     # Trial steps may overflow; they are then rejected.
     with one_blas_thread(), np.errstate(all="ignore"):
-        surface = _Surface(problem)
-        w = surface.coordinates(starting_values(problem)[0] if start is None else start)
+        start = starting_values(problem)[0] if start is None else start
+        surface = _Surface(problem, start)
+        w = surface.coordinates(start)
         if surface.exact:
-            point, arrived = surface.climb(w, _GAUSSIAN_NODES, _ARRIVED)
+            point, arrived = surface.climb(w, GAUSSIAN_NODES, _ARRIVED)
             return surface.result(point, 1, arrived)
 
         point, _ = surface.climb(w, ladder[0], _NEAR)

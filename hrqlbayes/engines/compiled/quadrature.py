@@ -68,7 +68,12 @@ class PeopleBlock:
         self.loadings = np.array([self.mask, time])[: problem.effects]
         self.gaussian = self.family.link == "identity" and not self.family.side(self.y).any()
 
-    def given(self, eta: Floats, log_dispersion: Floats, cuts: Floats, root: Floats) -> Given:
+    def given(
+        self, eta: Floats, log_dispersion: Floats, cuts: Floats, root: Floats, scaled: Floats | None = None
+    ) -> Given:
+        """`scaled`, shaped like `eta`, is what the effect multiplies if it is a scale."""
+        if scaled is not None:
+            return Given(eta, log_dispersion, cuts, (root * scaled * self.mask)[None])
         return Given(eta, log_dispersion, cuts, np.einsum("dab,avp->bdvp", root, self.loadings))
 
     def evaluate(self, eta: Floats, log_dispersion: Floats, cuts: Floats) -> list[Floats]:
@@ -99,8 +104,8 @@ class PeopleBlock:
             eta = given.at(trial)
             density, slope, *_rest = self.evaluate(np.array([eta, eta + h]), given.log_dispersion, given.cuts)
             new_root = inverse_root(given.loadings, (slope[1] - slope[0]) / h)
-            pull = np.einsum("advp,dvp->adp", given.loadings, slope[0]) - trial
-            standard = np.einsum("abdp,adp->bdp", new_root, pull)
+            gradient = np.einsum("advp,dvp->adp", given.loadings, slope[0]) - trial
+            standard = np.einsum("abdp,adp->bdp", new_root, gradient)
             newton = np.einsum("abdp,bdp->adp", new_root, standard)
             if self.gaussian or not np.any(np.abs(standard) > tolerance):
                 return Centre(trial + newton, new_root)
@@ -187,13 +192,14 @@ def person_log_likelihood(
     cuts: Floats,
     person_parameters: Floats,
     nodes: int | None = None,
+    loadings: Floats | None = None,
 ) -> Floats:
     """The log-likelihood of each person's scores, with their effects integrated out.
 
     Parameters
     ----------
     problem
-        The scores. Its design and its choices play no part.
+        The scores. Its design, its choices and its weights play no part.
     eta : (draws, rows)
         The linear predictor without person effects.
     log_dispersion : (draws, 1) or (draws, rows)
@@ -202,6 +208,8 @@ def person_log_likelihood(
         The SD of the person effects; with a slope, then its SD and the correlation.
     nodes
         Nodes an effect. By default each person gets enough for an error of a few times 1e-4 at most.
+    loadings : (draws, rows)
+        What the effect multiplies in each row, if it is a scale.
 
     Returns
     -------
@@ -210,7 +218,7 @@ def person_log_likelihood(
     if not problem.effects:
         density = problem.family.evaluate(problem.y, eta, log_dispersion, cuts).log_density
         return np.add.reduceat(density, np.flatnonzero(np.diff(problem.person, prepend=-1)), axis=1)
-    draws = _Draws(eta, log_dispersion, cuts, covariance_root(person_parameters))
+    draws = _Draws(eta, log_dispersion, cuts, covariance_root(person_parameters), loadings)
     counts = np.full(problem.n_people, nodes) if nodes else _nodes_needed(problem, draws.telling())
     result = np.empty((len(eta), problem.n_people))
     # With enough nodes the integral hardly depends on where they are centred.
@@ -234,18 +242,24 @@ class _Draws(NamedTuple):
     log_dispersion: Floats
     cuts: Floats
     root: Floats
+    scaled: Floats | None
 
     def given(self, block: PeopleBlock, some: slice) -> Given:
         spread = self.log_dispersion[some]
         spread = spread[:, :, None] if spread.shape[1] == 1 else spread.take(block.rows, axis=1)
-        return block.given(self.eta[some].take(block.rows, axis=1), spread, self.cuts[some], self.root[some])
+        eta = self.eta[some].take(block.rows, axis=1)
+        scaled = None if self.scaled is None else self.scaled[some].take(block.rows, axis=1)
+        return block.given(eta, spread, self.cuts[some], self.root[some], scaled)
 
     def telling(self) -> "_Draws":
         """The draws at the extremes, where the integrals are hardest."""
         sds = np.linalg.norm(self.root, axis=2).T
         signs = np.array([*sds, self.log_dispersion.mean(axis=1), self.eta.mean(axis=1)])
         chosen = np.unique([signs.argmin(axis=1), signs.argmax(axis=1)])
-        return _Draws(*(array[chosen] for array in self))
+        scaled = None if self.scaled is None else self.scaled[chosen]
+        return _Draws(
+            self.eta[chosen], self.log_dispersion[chosen], self.cuts[chosen], self.root[chosen], scaled
+        )
 
 
 def _nodes_needed(problem: ModelArrays, draws: _Draws) -> Ints:
@@ -264,138 +278,3 @@ def _nodes_needed(problem: ModelArrays, draws: _Draws) -> Ints:
                 break
         counts[block.people] = needed
     return counts
-
-
-class _Term(NamedTuple):
-    """Parameters that move one of the kernel's inputs by `design`, times one of u if `effect` is given."""
-
-    at: slice
-    channel: int
-    """0 for the predictor, 1 for the log dispersion, then the cutpoints."""
-    design: Floats
-    effect: int | None = None
-
-
-class MarginalBlock:
-    """A block's marginal log-likelihood as a function of x, whose person entries hold L by columns."""
-
-    def __init__(self, problem: ModelArrays, block: PeopleBlock) -> None:
-        layout, ones = problem.layout, block.mask[..., None]
-        self.block, self._layout, self._offset = block, layout, problem.offset
-        self._design = problem.design(block.rows.ravel()).reshape(*block.rows.shape, problem.width)
-        dispersion = problem.dispersion.rows(block.rows)
-        self._dispersion = dispersion if len(problem.dispersion.matrix) > 1 else dispersion[:1, :1]
-        loadings, person = np.moveaxis(block.loadings, 0, -1), layout.person.start
-        columns = slice(person, person + problem.effects), slice(person + 2, person + 3)
-        self._terms = [
-            _Term(layout.coefficients, 0, self._design * ones),
-            _Term(layout.dispersion, 1, dispersion * ones),
-            *(_Term(slice(k, k + 1), 2 + c, ones) for c, k in enumerate(range(problem.size)[layout.cuts])),
-            *(_Term(columns[b], 0, loadings[..., b:], b) for b in range(problem.effects)),
-        ]
-        shape = (problem.effects, 1, len(block.people))
-        self.centre = Centre(np.zeros(shape), np.zeros((problem.effects, *shape)))
-        """That of the latest parameters, and the start for the next."""
-
-    def given(self, x: Floats) -> Given:
-        layout = self._layout
-        eta = self._design @ x[layout.coefficients] + self._offset
-        arrays = eta, self._dispersion @ x[layout.dispersion], x[layout.cuts], unpack_root(x[layout.person])
-        return self.block.given(*(array[None] for array in arrays))
-
-    def derivatives(self, x: Floats, nodes: int, hessian: bool) -> tuple[float, Floats, Floats]:
-        """The value, its gradient and, if wanted, the Hessian by Louis's identity.
-
-        The gradient is that of the rule, however few its nodes. The Hessian needs enough of them.
-        """
-        block, given, effects = self.block, self.given(x), len(self.centre.mode)
-        moving = effects > 0 and not (block.gaussian and nodes > 1)
-        if effects:
-            self.centre = block.centre(given, self.centre.mode, 1e-2 if hessian else 1e-6)
-        if moving:
-            h = 5e-4 * block.unit(given)
-            eta = given.at(self.centre.mode)
-            near = block.evaluate(np.array([eta - h, eta, eta + h]), given.log_dispersion, given.cuts)[1:]
-            root = inverse_root(given.loadings, (near[0][2] - near[0][0]) / (2 * h))
-            self.centre = Centre(self.centre.mode, root)
-
-        z, log_weights = rule(nodes, effects)
-        placed = self.centre.place(z)
-        u, eta = placed[:, :, 0], given.at(placed).reshape(-1, *block.rows.shape)
-        density, *slopes = block.evaluate(eta, given.log_dispersion, given.cuts)
-        terms = block.total(density) - 0.5 * (u * u).sum(axis=0) + log_weights[:, None]
-        each = log_sum(terms)
-        weights = np.exp(np.maximum(terms - each, -100))
-
-        scores = np.zeros((len(block.people), len(weights), len(x)))
-        for term in self._terms:
-            score = slopes[term.channel].transpose(2, 0, 1) @ term.design.transpose(1, 0, 2)
-            scores[..., term.at] = score if term.effect is None else score * u[term.effect].T[..., None]
-        means = weights.T[:, None] @ scores
-        gradient, second = means.sum(axis=(0, 1)), np.zeros((len(x), len(x)))
-        if moving:
-            pull = np.einsum("avp,kvp->akp", given.loadings[:, 0], slopes[0]) - u
-            gradient += self._through_nodes(given, z, pull * weights, near, h, len(x))
-        if hessian:
-            scores[:] -= means
-            scores *= np.sqrt(weights.T)[..., None]
-            flat = scores.reshape(-1, len(x))
-            second = flat.T @ flat + self._mean_hessian(given, eta, slopes, u, weights, len(x))
-        return float(each.sum() + self.centre.log_volume().sum()), gradient, second
-
-    def _through_nodes(
-        self, given: Given, z: Floats, pull: Floats, near: list[Floats], h: Floats | float, size: int
-    ) -> Floats:
-        """The part of the gradient that comes from the nodes following the mode and the curvature."""
-        mode, root, loadings = self.centre.mode[:, 0], self.centre.root[:, :, 0], given.loadings[:, 0]
-        first = [((rows[2] - rows[0]) / (2 * h))[0] for rows in near]
-        second = [((rows[2] - 2 * rows[1] + rows[0]) / h**2)[0] for rows in near]
-        # Reverse-mode steps: to the Cholesky factor, to the curvature, and then to the mode.
-        by_factor = np.eye(len(z))[..., None] + np.einsum("cap,cbp->abp", z @ pull, root)
-        by_factor[0, -1] = by_factor[-1, 0]
-        by_curvature = -0.5 * np.einsum("acp,cdp,bdp->abp", root, by_factor, root)
-        bent = np.einsum("abp,bvp->avp", by_curvature, loadings)
-        by_second = (bent * loadings).sum(axis=0)
-        by_mode = pull.sum(axis=1) - np.einsum("avp,vp->ap", loadings, by_second * second[0])
-        by_pull = np.einsum("acp,bcp,bp->ap", root, root, by_mode)
-        by_first = np.einsum("avp,ap->vp", loadings, by_pull)
-        rows = [by_first * one - by_second * two for one, two in zip(first, second, strict=True)]
-        by_loading = rows[0] * mode[:, None] + near[0][1] * by_pull[:, None] - 2 * first[0] * bent
-        gradient = np.zeros(size)
-        for term in self._terms:
-            values = rows[term.channel] if term.effect is None else by_loading[term.effect]
-            gradient[term.at] = np.einsum("vp,vpj->j", values, term.design)
-        return gradient
-
-    def _mean_hessian(
-        self, given: Given, eta: Floats, slopes: list[Floats], u: Floats, weights: Floats, size: int
-    ) -> Floats:
-        """The Hessian given u, averaged over u. The kernels' derivatives are differenced once more."""
-        block, spread, cuts, h = self.block, given.log_dispersion, given.cuts, 1e-7
-        steps = [block.unit(given) * (1.0 if block.gaussian else h), *[h] * (len(slopes) - 1)]
-        inputs = [(eta + steps[0], spread, cuts), (eta, spread + h, cuts)]
-        inputs += [(eta, spread, cuts + h * shift) for shift in np.eye(cuts.shape[1])]
-        hessian = np.zeros((size, size))
-        for channel, (step, moved) in enumerate(zip(steps, inputs, strict=True)):
-            changes = [
-                new - old for new, old in zip(block.evaluate(*moved)[1:], slopes[: channel + 1], strict=False)
-            ]
-            for one in (term for term in self._terms if term.channel == channel):
-                for other in self._terms:
-                    if other.channel > channel or (
-                        other.channel == channel and other.at.start > one.at.start
-                    ):
-                        continue
-                    factor = weights
-                    for effect in (one.effect, other.effect):
-                        factor = factor if effect is None else factor * u[effect]
-                    mean = np.einsum("kvp,kp->vp", changes[other.channel], factor) / step
-                    left = (one.design * mean.reshape(*block.rows.shape, 1)).reshape(len(block.y), -1)
-                    part = left.T @ other.design.reshape(len(block.y), -1)
-                    hessian[one.at, other.at], hessian[other.at, one.at] = part, part.T
-        return hessian
-
-
-def unpack_root(entries: Floats) -> Floats:
-    """L from its 0, 1 or 3 entries, by columns."""
-    return np.array([[entries[0], 0.0], entries[1:]]) if len(entries) == 3 else np.diag(entries)

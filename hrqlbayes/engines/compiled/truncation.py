@@ -19,7 +19,7 @@ class Link:
         self.origin = x + self.width * np.log(below / above)
         self.slope = below * above / -np.expm1((lower - upper) / self.width)
         # The gradient and the negative curvature in x of the log of the slope.
-        self.pull = (1 / below - 1 / above) / self.width
+        self.gradient = (1 / below - 1 / above) / self.width
         self.stiffness = ((1 - below) / below**2 + (1 - above) / above**2) / self.width**2
 
 
@@ -45,19 +45,19 @@ class Sites:
     def __init__(self, lower: Floats, upper: Floats) -> None:
         self._at = np.flatnonzero(np.isfinite(lower) | np.isfinite(upper))
         self._bounds = lower[self._at], upper[self._at]
-        self.precision, self._pull = np.zeros((2, len(lower)))
+        self.precision, self._linear_term = np.zeros((2, len(lower)))
 
-    def posterior(self, precision: Floats, pull: Floats) -> tuple[Floats, Floats]:
+    def posterior(self, precision: Floats, linear_term: Floats) -> tuple[Floats, Floats]:
         """The mean and covariance of the normal with these natural parameters, cut off at the bounds."""
         at = self._at
         for _ in range(4 if len(at) else 1):
             covariance = np.linalg.inv(precision + np.diag(self.precision))
-            mean = covariance @ (pull + self._pull)
+            mean = covariance @ (linear_term + self._linear_term)
             if len(at):
                 variance = np.diag(covariance)[at]
                 cavity = np.maximum(1 / variance - self.precision[at], 1e-9 / variance)
-                cavity_pull = mean[at] / variance - self._pull[at]
-                mean[at], variance = _moments(cavity_pull / cavity, cavity**-0.5, *self._bounds)
+                cavity_term = mean[at] / variance - self._linear_term[at]
+                mean[at], variance = _moments(cavity_term / cavity, cavity**-0.5, *self._bounds)
                 self.precision[at] += 0.7 * (1 / variance - cavity - self.precision[at])
-                self._pull[at] += 0.7 * (mean[at] / variance - cavity_pull - self._pull[at])
+                self._linear_term[at] += 0.7 * (mean[at] / variance - cavity_term - self._linear_term[at])
         return mean, covariance

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from hrqlbayes._types import Bools, Floats
-from hrqlbayes.caveats import Caveat
 from hrqlbayes.data.study import Study
 from hrqlbayes.engines.engine import Engine
 from hrqlbayes.models import description, variables
@@ -33,14 +32,16 @@ class Regression(Definition[Parameters]):
         self.design, self.spec = design, design.spec
         self.inputs = inputs_of(design)
         self.names = design.names
-        self.effect_names = ("intercept", "slope")[: design.effects]
+        self.effect_names = ("scale",) if design.scaled else ("intercept", "slope")[: design.effects]
         self.link = design.family.link
         self.uses_time = design.time is not None
-        self.has_random_effects = bool(design.effects) or "cluster" in design.groups
+        self.has_random_effects = bool(design.effects or design.intercepts)
         priors = design.spec.priors
-        self.has_own_priors = isinstance(priors, Mapping) and not {*design.terms, "borrowed"}.isdisjoint(
-            priors
-        )
+        self.has_own_priors = isinstance(priors, Mapping) and not {
+            *design.terms,
+            *design.derived_names,
+            "borrowed",
+        }.isdisjoint(priors)
 
     @classmethod
     def of(cls, study: Study, spec: Specification) -> Self:
@@ -71,8 +72,7 @@ class Regression(Definition[Parameters]):
 
     @property
     def caveats(self) -> list[str]:
-        note = self.design.boundary_note
-        return [*super().caveats, Caveat(note)] if note else super().caveats
+        return [*super().caveats, *self.design.caveats]
 
     def obstacle_to_maximizing(self) -> str | None:
         design, spec = self.design, self.spec
@@ -88,6 +88,11 @@ class Regression(Definition[Parameters]):
             )
         if spec.priors is not None:
             return "maximize() would ignore priors=. Use sample(), or drop them."
+        if spec.groups:
+            return (
+                "maximize() cannot fit groups=: quadrature integrates over one person at a time, and they "
+                "share the groups. Use sample(), or make the column a covariate."
+            )
         if "cluster" in design.groups:
             return (
                 "maximize() cannot allow for clusters, and its intervals would be too narrow without them. "

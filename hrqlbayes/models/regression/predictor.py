@@ -97,9 +97,8 @@ class RegressionPredictor(Predictor):
         if self._effects is not None:
             people, index = np.unique(design.person[rows], return_inverse=True)
             own = np.ascontiguousarray(self._effects[:, :, people].T)
-            eta += own[index, 0]
-            if design.time is not None:
-                eta += own[index, 1] * design.time[rows, None]
+            for k, loading in enumerate(design.loadings(self._p, rows)):
+                eta += own[index, k] * loading
         return eta
 
     def _recorded_mean(self, rows: Ints | slice, eta: Floats, sd: Floats) -> Floats:
@@ -114,12 +113,14 @@ class RegressionPredictor(Predictor):
         design, p = self._design, self._p
         if mean == "own":
             return self._recorded_mean(rows, self.linear_predictor(rows), np.zeros(len(p)))
-        eta, lost = design.fitted_predictor(p, rows, without=["cluster"]), np.zeros(len(p))
+        eta, lost = design.fitted_predictor(p, rows, without=design.intercepts), np.zeros(len(p))
         if removed is not None:  # The population's spread takes the place of what is removed.
             eta -= removed[design.person[rows]] @ self._slopes
             own = self._person_covariates
             covariance = (own.T @ own - (own - removed).T @ (own - removed)) / len(own)
             lost = np.maximum(np.vecdot(self._slopes.T @ covariance, self._slopes.T), 0)
+        if design.scaled and mean == "population":
+            lost = lost + (design.loadings(p, rows)[0] * p.person[:, 0]) ** 2
         if design.time is None:
             return self._recorded_mean(rows, eta, np.sqrt(self._sd(mean) ** 2 + lost))
         numbers, times = np.arange(len(design.y))[rows], design.time[rows]
@@ -156,6 +157,8 @@ class RegressionPredictor(Predictor):
         weights, leading = np.bincount(pattern, design.person_weights), len(design.leading_terms)
         states, sd = design.states.predictor(design.state_levels, p), design.random_sd(p)
         of_state, means = np.unique(design.state, return_index=True)[1], np.zeros(states.shape)
+        if design.scaled:
+            sd = np.hypot(sd, design.loadings(p, of_state)[0] * p.person[:, 0])
         for row, weight in zip(first, weights, strict=True):
             shift = problem.design(np.array([row]))[0, leading:] @ self._slopes
             dispersion = design.fitted_dispersion(p, of_state if by_severity else np.array([row]))
@@ -210,21 +213,21 @@ class RegressionPredictor(Predictor):
 
     def simulate(self, rows: Ints, rng: np.random.Generator) -> Iterator[tuple[Ints, Floats]]:
         design, p = self._design, self._p
-        person, n, shared = design.person[rows], len(p), None
-        if isinstance(design, ScoreDesign) and len(design.clusters):
-            labels, cluster = np.unique(design.cluster[rows], return_inverse=True)
-            shared = p.scales["cluster"] * rng.standard_normal((len(labels), n))
+        person, n, shared = design.person[rows], len(p), []
+        for name, own in design.intercepts.items():
+            labels, group = np.unique(own.of_row[rows], return_inverse=True)
+            shared.append((group, p.scales[name] * rng.standard_normal((len(labels), n))))
         starts = np.unique(np.searchsorted(person, [person[block.start] for block in blocks(len(rows), n)]))
         for run in map(slice, starts, [*starts[1:], len(rows)]):
             some = rows[run]
-            eta = design.fitted_predictor(p, some, without=["cluster"])
+            eta = design.fitted_predictor(p, some, without=design.intercepts)
             people, index = np.unique(person[run], return_inverse=True)
             z = rng.standard_normal((design.effects, len(people), n))[:, index]
-            if design.effects:
-                eta += p.person[:, 0] * z[0]
-            if design.time is not None:
+            if design.effects == 2:
                 rho = np.clip(p.person[:, 2], -1, 1)
-                eta += design.time[some, None] * p.person[:, 1] * (rho * z[0] + np.sqrt(1 - rho**2) * z[1])
-            if shared is not None:
-                eta += shared[cluster[run]]
+                z[1] = rho * z[0] + np.sqrt(1 - rho**2) * z[1]
+            for k, loading in enumerate(design.loadings(p, some)):
+                eta += loading * p.person[:, k] * z[k]
+            for group, effects in shared:
+                eta += effects[group[run]]
             yield some, design.family.draw(rng, eta, design.fitted_dispersion(p, some), p.cuts)

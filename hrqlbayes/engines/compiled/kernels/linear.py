@@ -7,7 +7,7 @@ import numpy as np
 from hrqlbayes._types import Floats
 from hrqlbayes.engines.compiled.arrays import IndexedMatrix
 from hrqlbayes.native.arithmetic import add_scaled, dot
-from hrqlbayes.native.routines import Call, Doubles, Longs
+from hrqlbayes.native.routines import Call, Doubles, Longs, inline
 
 
 class Product(NamedTuple):
@@ -42,8 +42,8 @@ def scatter(table: Any) -> None:
         t.by_cell[4 * t.index[r] + (r & 3)] += t.d_out[r]
     for cell in range(t.cells):
         at = 4 * cell
-        pull = (t.by_cell[at] + t.by_cell[at + 1]) + (t.by_cell[at + 2] + t.by_cell[at + 3])
-        add_scaled(t.d_coefficients, 0, pull, t.matrix, cell * t.width, t.width)
+        slope = (t.by_cell[at] + t.by_cell[at + 1]) + (t.by_cell[at + 2] + t.by_cell[at + 3])
+        add_scaled(t.d_coefficients, 0, slope, t.matrix, cell * t.width, t.width)
 
 
 def product(
@@ -56,9 +56,19 @@ def product(
 ) -> tuple[Call, Call]:
     """Calls that set `out` to `offset` + part @ coefficients (None adds to it), and carry `d_out` back."""
     matrix, index = np.ascontiguousarray(part.matrix), np.ascontiguousarray(part.index, dtype=np.int64)
-    sizes = (len(matrix), part.width, len(index), offset is None, offset or 0.0)
     table = Product(
-        *sizes, matrix, index, coefficients, d_coefficients, out, d_out, np.empty(4 * len(matrix))
+        cells=len(matrix),
+        width=part.width,
+        n=len(index),
+        adds=offset is None,
+        offset=offset or 0.0,
+        matrix=matrix,
+        index=index,
+        coefficients=coefficients,
+        d_coefficients=d_coefficients,
+        out=out,
+        d_out=d_out,
+        by_cell=np.empty(4 * len(matrix)),
     )
     return Call(gather, table), Call(scatter, table)
 
@@ -66,3 +76,40 @@ def product(
 def in_order(matrix: Floats) -> IndexedMatrix:
     """A part whose rows are those of `matrix`."""
     return IndexedMatrix(matrix, np.arange(len(matrix)))
+
+
+class Expansion(NamedTuple):
+    """The table of `Products`: `n` outputs of `most` factors each, where a negative factor stands for 1."""
+
+    n: int
+    most: int
+    factors: Longs
+    inputs: Doubles
+    d_inputs: Doubles
+    out: Doubles
+    d_out: Doubles
+
+
+@inline
+def _without(t: Expansion, j: int, skipped: int) -> float:
+    result = 1.0
+    for k in range(t.most):
+        at = t.factors[j * t.most + k]
+        if k != skipped and at >= 0:
+            result *= t.inputs[at]
+    return result
+
+
+def multiply(table: Any) -> None:
+    t = table[0]
+    for j in range(t.n):
+        t.out[j], t.d_out[j] = _without(t, j, -1), 0.0
+
+
+def multiply_back(table: Any) -> None:
+    t = table[0]
+    for j in range(t.n):
+        for k in range(t.most):
+            at = t.factors[j * t.most + k]
+            if at >= 0:
+                t.d_inputs[at] += t.d_out[j] * _without(t, j, k)

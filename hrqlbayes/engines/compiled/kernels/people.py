@@ -15,6 +15,9 @@ from typing import Any, NamedTuple
 from hrqlbayes.native.arithmetic import add_scaled, clip, dot, exp, log, total
 from hrqlbayes.native.routines import Doubles, Longs, inline
 
+# A person whose rows all have a loading of zero, or say nothing, keeps a precision that can divide.
+_LEAST_PRECISION = 1e-4
+
 
 class People(NamedTuple):
     """Arrays by person have shape (effects, people); `cross` has one such block per `centre` entry."""
@@ -28,7 +31,8 @@ class People(NamedTuple):
     loadings: Doubles
     weighted_loadings: Doubles
     precision: Doubles
-    pull: Doubles
+    linear_term: Doubles
+    """h where the predictor is zero, and the other parameters are at `centre`."""
     cross: Doubles
     centre: Doubles
     """The dispersion and cutpoint parameters at which the approximation was made."""
@@ -48,7 +52,8 @@ class People(NamedTuple):
     d_b: Doubles
     d_h: Doubles
     terms: Doubles
-    """Five rows of one value a person, to be summed."""
+    """Five rows of one value a person, to be summed: the log-density, then its derivatives by log f, by
+    the SD, and with a slope by its SD and the correlation."""
 
 
 @inline
@@ -78,7 +83,7 @@ def condition(table: Any) -> None:
     t = table[0]
     size, log_f = t.effects * t.people, 0.0
     for i in range(size):
-        t.h[i] = t.pull[i]
+        t.h[i] = t.linear_term[i]
     for k in range(t.n_centre):
         log_f += t.log_f_slopes[k] * (t.x[k] - t.centre[k])
         add_scaled(t.h, 0, t.x[k] - t.centre[k], t.cross, k * size, size)
@@ -196,3 +201,71 @@ def slopes_back(table: Any) -> None:
         t.terms[4 * n + i] = sd * (d_l10 - d_l11 * rho / root)
         t.d_z[i], t.d_z[n + i] = d_z0, d_z1
         t.d_h[i], t.d_h[n + i] = f * d_v0 * l00, f * (d_v0 * l10 + d_v1 * l11)
+
+
+class Scale(NamedTuple):
+    """What a `People` table with one effect needs besides, where its loadings move with the coefficients.
+
+    Each row's likelihood is approximated by exp(`row_linear` eta - `row_precision` eta² / 2).
+    """
+
+    people: int
+    layers: int
+    layer_sizes: Longs
+    row_precision: Doubles
+    row_linear: Doubles
+    loadings: Doubles
+    d_loadings: Doubles
+    weighted_loadings: Doubles
+    precision: Doubles
+    linear_term: Doubles
+    eta: Doubles
+    d_eta: Doubles
+    h: Doubles
+    b: Doubles
+    d_h: Doubles
+    d_log_f: Doubles
+    d_precision: Doubles
+
+
+def follow_loadings(table: Any) -> None:
+    """Bring the approximation of each person's likelihood up to the current loadings."""
+    t = table[0]
+    for i in range(t.people):
+        t.precision[i], t.linear_term[i] = _LEAST_PRECISION, 0.0
+    row = 0
+    for layer in range(t.layers):
+        size = t.layer_sizes[layer]
+        for r in range(row, row + size):
+            t.weighted_loadings[r] = t.row_precision[r] * t.loadings[r]
+        for i in range(size):
+            t.precision[i] += t.weighted_loadings[row + i] * t.loadings[row + i]
+        for i in range(size):
+            t.linear_term[i] += t.row_linear[row + i] * t.loadings[row + i]
+        row += size
+
+
+def through_effects(table: Any) -> None:
+    """The derivatives by the loadings with the effects held fixed."""
+    t = table[0]
+    row = 0
+    for layer in range(t.layers):
+        size = t.layer_sizes[layer]
+        for i in range(size):
+            t.d_loadings[row + i] = t.d_eta[row + i] * t.b[i]
+        row += size
+
+
+def follow_loadings_back(table: Any) -> None:
+    t = table[0]
+    # f multiplies both the precision and h, so the derivative by log f is the sum of their shares.
+    for i in range(t.people):
+        t.d_precision[i] = (t.d_log_f[i] - t.d_h[i] * t.h[i]) / t.precision[i]
+    row = 0
+    for layer in range(t.layers):
+        size = t.layer_sizes[layer]
+        for i in range(size):
+            r = row + i
+            residual = t.row_linear[r] - t.row_precision[r] * (t.eta[r] - t.loadings[r] * t.b[i])
+            t.d_loadings[r] += t.d_h[i] * residual + 2 * t.d_precision[i] * t.weighted_loadings[r]
+        row += size

@@ -2,11 +2,12 @@
 
 Each parameter is drawn in turn from its normal approximation given those before it:
 
-    y = origin + gain ((pull - Σ coupling (x - centre)) / precision + z / √precision),   x = link(y).
+    y = origin + gain ((linear_term - Σ coupling (x - centre)) / precision + z / √precision),  x = link(y).
 
 A coefficient in a group adds 1 / SD² to its precision, at the group's current SD. Groups yet to come are
-noise to a coefficient, so what the data say of it (its pull, coupling and precision) is scaled by a `trust`
-that falls as their SDs rise. The link is the identity bent, over a distance `width`, to stay within bounds.
+noise to a coefficient, so what the data say of it (its linear term, coupling and precision) is multiplied by
+an `attenuation` that falls as their SDs rise. The link is the identity bent, over a distance `width`, to
+stay within bounds.
 """
 
 import math
@@ -27,11 +28,13 @@ class Map(NamedTuple):
     centre: Doubles
     origin: Doubles
     gain: Doubles
-    pull: Doubles
+    linear_term: Doubles
     precision: Doubles
     coupling: Doubles
-    blur: Doubles
-    """By coefficient and group: how fast 1 / trust rises with that group's variance."""
+    """The rows, one after the other, each with as many of the earliest parameters as bear on it."""
+    coupling_starts: Longs
+    noise: Doubles
+    """By coefficient and group: how fast 1 / attenuation rises with that group's variance."""
     lower: Doubles
     upper: Doubles
     width: Doubles
@@ -43,7 +46,7 @@ class Map(NamedTuple):
     deviation: Doubles
     d_deviation: Doubles
     kept: Doubles
-    """For the way back, five numbers a parameter: SD, mean, the link's slope, its log's slope, trust."""
+    """For the way back, by parameter: SD, mean, the link's slope, its log's slope, and attenuation."""
 
 
 def forward(table: Any) -> None:
@@ -51,14 +54,16 @@ def forward(table: Any) -> None:
     log_density, jacobian = 0.0, 1.0
     for j in range(t.size):
         at = t.scale_at[j]
-        prior, trust = 1 / (t.x[at] * t.x[at]) if at >= 0 else 0.0, 1.0
+        prior, attenuation = 1 / (t.x[at] * t.x[at]) if at >= 0 else 0.0, 1.0
         if t.scales and j >= t.first_scale + t.scales:
             for k in range(t.scales):
                 scale, usual = t.x[t.first_scale + k], t.centre[t.first_scale + k]
-                trust += t.blur[j * t.scales + k] * (scale * scale - usual * usual)
-            trust = 1 / trust
-        sd = 1 / math.sqrt(trust * t.precision[j] + prior)
-        mean = (t.pull[j] - dot(t.coupling, j * t.size, t.deviation, 0, j)) * (trust * sd * sd)
+                attenuation += t.noise[j * t.scales + k] * (scale * scale - usual * usual)
+            attenuation = 1 / attenuation
+        sd = 1 / math.sqrt(attenuation * t.precision[j] + prior)
+        start = t.coupling_starts[j]
+        coupled = dot(t.coupling, start, t.deviation, 0, t.coupling_starts[j + 1] - start)
+        mean = (t.linear_term[j] - coupled) * (attenuation * sd * sd)
         x = y = t.origin[j] + t.gain[j] * (mean + sd * t.z[j])
         slope, bend, width = 1.0, 0.0, t.width[j]
         if t.lower[j] > -math.inf:
@@ -76,27 +81,29 @@ def forward(table: Any) -> None:
         if not 1e-100 < jacobian < 1e100:
             log_density, jacobian = log_density + math.log(jacobian), 1.0
         t.x[t.order[j]], t.deviation[j], t.d_x[j], t.d_deviation[j] = x, x - t.centre[j], 0.0, 0.0
-        t.kept[5 * j], t.kept[5 * j + 1], t.kept[5 * j + 3], t.kept[5 * j + 4] = sd, mean, bend / width, trust
+        t.kept[5 * j], t.kept[5 * j + 1] = sd, mean
+        t.kept[5 * j + 3], t.kept[5 * j + 4] = bend / width, attenuation
     t.total[0] = log_density + math.log(jacobian)
 
 
 def backward(table: Any) -> None:
     t = table[0]
     for j in range(t.size - 1, -1, -1):
-        at, sd, mean, trust = t.scale_at[j], t.kept[5 * j], t.kept[5 * j + 1], t.kept[5 * j + 4]
+        at, sd, mean, attenuation = t.scale_at[j], t.kept[5 * j], t.kept[5 * j + 1], t.kept[5 * j + 4]
         prior = 1 / (t.x[at] * t.x[at]) if at >= 0 else 0.0
         x = t.x[t.order[j]]
         d_x = t.d_x[t.order[j]] + t.d_deviation[j] - x * prior
         d_inner = (d_x * t.kept[5 * j + 2] + t.kept[5 * j + 3]) * t.gain[j]
         t.d_z[j] = d_inner * sd
-        add_scaled(t.d_deviation, 0, -d_inner * trust * sd * sd, t.coupling, j * t.size, j)
+        start, d_coupled = t.coupling_starts[j], -d_inner * attenuation * sd * sd
+        add_scaled(t.d_deviation, 0, d_coupled, t.coupling, start, t.coupling_starts[j + 1] - start)
         by_precision = sd * sd * (d_inner * (2 * mean + sd * t.z[j]) + 1)
         if at >= 0:
             t.d_x[at] += (prior * (by_precision + x * x) - 1) / t.x[at]
         if t.scales and j >= t.first_scale + t.scales:
-            by_blur = trust * (by_precision * trust * t.precision[j] - 2 * d_inner * mean)
+            by_noise = attenuation * (by_precision * attenuation * t.precision[j] - 2 * d_inner * mean)
             for k in range(t.scales):
-                t.d_x[t.first_scale + k] += by_blur * t.blur[j * t.scales + k] * t.x[t.first_scale + k]
+                t.d_x[t.first_scale + k] += by_noise * t.noise[j * t.scales + k] * t.x[t.first_scale + k]
 
 
 class Callbacks(NamedTuple):
