@@ -6,8 +6,9 @@ import pytest
 import statsmodels.api as sm
 from scipy import linalg, special, stats
 
-from hrqlbayes.engines.gee.equations import dropout_evidence, solve_gee
+from hrqlbayes.engines.gee.equations import solve_gee
 from hrqlbayes.errors import DataError, ModelError, NotEstimableError
+from hrqlbayes.evaluation.dropout import dropout_evidence
 from hrqlbayes.models.formula import Encoding
 
 CORRELATIONS = ["independence", "exchangeable", "ar1", "unstructured"]
@@ -183,7 +184,7 @@ def test_dropout_evidence_is_a_logistic_regression():
     last = rng.choice([1, 3], 400)
     seen &= np.arange(4) <= last[:, None]
     person, visit = np.nonzero(seen)
-    found = dropout_evidence(y[seen][::-1], person[::-1], visit[::-1], 4, last)
+    found = dropout_evidence(y[seen], person, visit, 4, last)
     i, j = np.nonzero(seen & (np.arange(4) < last[:, None]))
     design, missed = np.column_stack([np.eye(3)[j], y[i, j] / y[seen].std()]), 1.0 - seen[i, j + 1]
     full, null = (

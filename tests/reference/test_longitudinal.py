@@ -90,7 +90,7 @@ def test_mixed_models(reference_data, study, name):
     if "pseudo_R2" in expected:
         assert criteria["pseudo_R2"] == pytest.approx(expected["pseudo_R2"], abs=1e-6)
     if linear:
-        own, (low, high) = fit.predictor(slice(None))[:, 0], reference["bounds"]
+        own, (low, high) = fit.predictor.linear_predictor(slice(None))[:, 0], reference["bounds"]
         assert np.sum((own < low) | (own > high)) == expected["n_fitted_outside_0_1"]
 
 
@@ -141,7 +141,7 @@ def test_default_mcmc_agrees_with_maximum_likelihood(reference_data, study, effe
     model = getattr(hb, factory)(data, covariates=reference["covariates"], random_effects=effects)
     bayes, ml = model.sample(seed=1, progress=False), model.maximize().summary()
     assert bayes.diagnostics().converged
-    posterior, terms = bayes.summary(), list(model.design.terms)
+    posterior, terms = bayes.summary(), list(bayes.inputs.terms)
     distance = (posterior["estimate"] - ml["estimate"]).abs() / posterior["sd"]
     assert distance[terms].max() < 0.25
     # The posterior of a spread is skewed, and its maximum-likelihood estimate is biased low.

@@ -44,12 +44,14 @@ def test_means_are_over_everyone_enrolled(trial, ml):
     eta = b["Intercept"] + b["C(time)[T.12]"] + b["age"] * people["age"]
     eta += b["sex[T.male]"] * (people["sex"] == "male")
     for mean, sd in ("population", b["sd_subject"]), ("median_person", 0):
-        found = ml.adjusted_means(by=["time", "arm"], mean=mean).loc[(12, "control"), "estimate"]
+        found = ml.adjusted_means(by=["time", "arm"], mean=mean, robust=False).loc[
+            (12, "control"), "estimate"
+        ]
         assert found == pytest.approx(integrated(eta, sd).mean(), abs=1e-7)
 
 
 def test_means_agree_with_the_truth_and_across_methods(trial, ml, bayes):
-    posterior, estimated = bayes.adjusted_means(), ml.adjusted_means()
+    posterior, estimated = bayes.adjusted_means(robust=False), ml.adjusted_means(robust=False)
     assert (abs(posterior["estimate"] - trial.truth.means()) < 3.5 * posterior["sd"]).all()
     assert (abs(posterior["estimate"] - estimated["estimate"]) < 0.2 * posterior["sd"]).all()
     assert_allclose(posterior["sd"], estimated["sd"], rtol=0.08)
@@ -61,7 +63,7 @@ def test_a_missed_visit_takes_the_latest_known_covariates(trial):
     unscored = pd.DataFrame({"subject": ["new", "unknown"], "time": 0, "arm": "control", "x": [50, np.nan]})
     fit = hb.linear_regression(read(pd.concat([frame, unscored])), covariates="x + C(time)").maximize()
     b, latest = fit.summary()["estimate"], [*frame.query("time <= 6").groupby("subject")["x"].last(), 50]
-    table = fit.adjusted_means(by="time")
+    table = fit.adjusted_means(by="time", robust=False)
     expected = b["Intercept"] + b["C(time)[T.6]"] + b["x"] * np.mean(latest)
     assert table.loc[6, "estimate"] == pytest.approx(expected)
     assert "401 subjects" in repr(table)
@@ -73,7 +75,7 @@ def test_a_recoding_of_time_follows_the_visit(trial):
     fit = hb.linear_regression(read(frame), covariates="after * arm").maximize()
     b = fit.summary()["estimate"]
     for at in "sample", "balanced":
-        assert_allclose(fit.changes(at=at).xs("control", level="arm")["estimate"], b["after"])
+        assert_allclose(fit.changes(at=at, robust=False).xs("control", level="arm")["estimate"], b["after"])
     assert fit.contrast("arm", by="after")["estimate"].iloc[1] == pytest.approx(
         fit.contrast("arm")["estimate"].item()
     )
@@ -86,9 +88,9 @@ def test_predictions_keep_the_rows_given(ml):
     assert_allclose(table, ml.adjusted_means().loc[list(zip(new["time"], new["arm"], strict=True))])
     assert_allclose(ml.predict(new[["arm"]]), ml.adjusted_means(by="arm").loc[new["arm"]])
     assert ml.predict(new[:0]).empty
-    eta = ml.design.fitted_predictor(ml.parameters, slice(None))[:, 0]
+    eta = ml.inputs.matrix(slice(None)) @ ml.summary()["estimate"][list(ml.inputs.terms)].to_numpy()
     sd = ml.summary().loc["sd_subject", "estimate"]
-    assert_allclose(ml.predict()["estimate"], integrated(eta, sd), atol=1e-7)
+    assert_allclose(ml.predict(robust=False)["estimate"], integrated(eta, sd), atol=1e-7)
 
 
 def test_a_random_slope_acts_without_time_in_the_formula():
@@ -98,15 +100,19 @@ def test_a_random_slope_acts_without_time_in_the_formula():
     level, slope = b["sd_subject"], b["sd_slope"] * times
     sds = np.sqrt(level**2 + 2 * b["correlation"] * level * slope + slope**2)
     expected = [integrated(b["Intercept"], sd) for sd in sds]
-    assert_allclose(fit.predict(pd.DataFrame({"time": times}))["estimate"], expected, atol=1e-7)
+    assert_allclose(fit.predict(pd.DataFrame({"time": times}), robust=False)["estimate"], expected, atol=1e-7)
 
 
 def test_chosen_values_and_numeric_time(trial):
     fit = hb.linear_regression(trial, covariates="age + time * arm").maximize()
     b = fit.summary()
     assert list(fit.adjusted_means(by="time").index) == [0, 3, 6, 12]
-    assert_allclose(fit.contrast({"age": [50, 60]}).loc["60 - 50"], 10 * b.loc["age", "estimate":"upper"])
-    assert fit.changes().loc[(12, "control"), "estimate"] == pytest.approx(12 * b.loc["time", "estimate"])
+    assert_allclose(
+        fit.contrast({"age": [50, 60]}, robust=False).loc["60 - 50"], 10 * b.loc["age", "estimate":"upper"]
+    )
+    assert fit.changes(robust=False).loc[(12, "control"), "estimate"] == pytest.approx(
+        12 * b.loc["time", "estimate"]
+    )
 
 
 @pytest.mark.parametrize("arms", [2, 3])
@@ -118,7 +124,7 @@ def test_baseline_adjustment_agrees_with_ancova(arms):
     fit = hb.linear_regression(read(frame, bounds=(-5, 5))).maximize()
     wide = frame.pivot(index=["subject", "arm"], columns="time", values="score").add_prefix("y").reset_index()
     ancova = smf.ols("y6 ~ arm + y0", wide).fit()
-    table = fit.contrast("arm", by="time")
+    table = fit.contrast("arm", by="time", robust=False)
     assert not table.loc[0].to_numpy().any()
     # The model has one variance for both visits, so its slope differs from ANCOVA's by sampling error.
     assert_allclose(table.loc[6, "estimate"], ancova.params.iloc[1:arms], atol=0.05 * 3 * ancova.bse["y0"])

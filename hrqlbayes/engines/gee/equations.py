@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hrqlbayes._types import Bools, Floats, Ints
+from hrqlbayes._types import Floats, Ints
 from hrqlbayes.engines.gee.correlation import CORRELATIONS, Runs
 from hrqlbayes.errors import DataError, ModelError, NotEstimableError
 
@@ -43,6 +43,7 @@ def solve_gee(
     correlation: str,
     cluster: Ints | None = None,
     correction: str | None = None,
+    weights: Floats | None = None,
 ) -> GeeSolution:
     """Solve the estimating equations by Fisher scoring.
 
@@ -58,6 +59,8 @@ def solve_gee(
     correction
         None, "kauermann-carroll" or "mancl-derouen". With a correction, ``df`` is the number of clusters
         less the number of terms that are constant within them; without one it is infinite.
+    weights
+        By row, the person's survey weight. It multiplies that person's estimating equations.
     """
     for argument, value, choices in (
         ("correlation", correlation, CORRELATIONS),
@@ -94,6 +97,8 @@ def solve_gee(
         if correlated:
             working.estimate(residuals / math.sqrt(scale))
             rows = working.whiten(rows)
+        if weights is not None:
+            rows = rows * np.sqrt(weights[order])[:, None]
         products = rows.T @ rows
         information = products[:-1, :-1]
         _check_information(information)
@@ -174,67 +179,3 @@ def _inflate(leverage: Floats, vectors: Floats, power: float) -> Floats:
     # At leverage 1 the residual is zero, and there is nothing to inflate.
     left = np.where(values < 1 - 1e-9, 1 - values, np.inf)
     return np.matvec(axes, np.vecmat(vectors, axes) / left**power)
-
-
-def dropout_evidence(
-    y: Floats, person: Ints, visit: Ints, n_visits: int, at_risk_until: Ints | None = None
-) -> tuple[float, float] | None:
-    """Whether missing a visit depends on the score at the visit before, which would bias the GEE.
-
-    Parameters
-    ----------
-    y, person, visit
-        The scores that were seen, with their codes.
-    n_visits
-        How many visits were planned.
-    at_risk_until
-        By person code, the code of the last visit that the person could have attended, as for those who die.
-
-    Returns
-    -------
-    The log odds ratio of missing a visit per SD of the score, from a logistic regression with an intercept
-    for each visit, and the p value of its score test. None if the data cannot tell, as when nobody is missed.
-    """
-    order = np.lexsort((visit, person))
-    y, person, visit = np.asarray(y, float)[order], person[order], visit[order].astype(np.int64)
-    missed = ~np.append((np.diff(person) == 0) & (np.diff(visit) == 1), False)[: len(y)]
-    used = visit < (
-        n_visits - 1 if at_risk_until is None else np.minimum(at_risk_until[person], n_visits - 1)
-    )
-    # A visit that all or none missed says nothing.
-    lost, stayed = (np.bincount(visit[used & kind], minlength=n_visits) for kind in (missed, ~missed))
-    used &= (lost * stayed > 0)[visit]
-    if not used.any() or np.ptp(y) == 0:
-        return None
-    x, missed, stratum = y[used] / y.std(), missed[used], np.unique(visit[used], return_inverse=True)[1]
-    sizes = np.bincount(stratum)
-    x = x - (np.bincount(stratum, x) / sizes)[stratum]
-    share = np.bincount(stratum, missed) / sizes
-    variance = (share * (1 - share))[stratum] @ x**2
-    if variance < 1e-12:
-        return None
-    p_value = math.erfc(abs(x @ missed) / math.sqrt(2 * variance))
-    return _logistic_slope(x, missed, stratum, np.log(share / (1 - share))), p_value
-
-
-def _logistic_slope(x: Floats, event: Bools, stratum: Ints, intercepts: Floats) -> float:
-    """The maximum-likelihood slope; infinite where ``x`` separates the events in every stratum."""
-    for sign in (1, -1):
-        lowest = np.full(len(intercepts), np.inf)
-        np.minimum.at(lowest, stratum[event], sign * x[event])
-        if (sign * x <= lowest[stratum])[~event].all():
-            return sign * math.inf
-    slope = 0.0
-    for _ in range(_MAX_ITERATIONS):
-        eta = np.clip(intercepts[stratum] + slope * x, -300, 300)
-        errors, weights = event - 1 / (1 + np.exp(-eta)), (0.5 / np.cosh(eta / 2)) ** 2
-        totals = np.bincount(stratum, weights)
-        centres = np.bincount(stratum, weights * x) / totals
-        centred = x - centres[stratum]
-        step = (errors @ centred) / (weights @ centred**2)
-        steps = np.bincount(stratum, errors) / totals - centres * step
-        size = max(abs(step), np.abs(steps).max())
-        slope, intercepts = slope + step / max(size, 1), intercepts + steps / max(size, 1)
-        if size < 1e-8:
-            break
-    return float(slope)

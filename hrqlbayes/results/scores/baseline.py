@@ -1,118 +1,119 @@
-"""Adjustment for baseline, by conditioning on what randomisation guarantees: that the arms start equal.
+"""Whether randomised arms are compared as if equal at baseline, and what a result says of that."""
 
-The model leaves the arms free to differ at baseline. An answer is adjusted by subtracting B d, where d holds
-the estimated baseline differences and B = Cov(answer, d) Var(d)⁻¹. This is the constrained longitudinal
-analysis of Liang and Zeger (2000), which on complete data agrees with ANCOVA.
-"""
-
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from hrqlbayes._types import Floats
+from hrqlbayes._types import Floats, Ints
 from hrqlbayes.arguments import check_choice
 from hrqlbayes.errors import ModelError
+from hrqlbayes.models.inputs import crossed
+from hrqlbayes.models.words import visit_in_words
 from hrqlbayes.results.scores.enrolled import Enrolled
-from hrqlbayes.results.scores.levels import Levels, chosen_levels, grid, label
-from hrqlbayes.results.scores.score_prediction import Standardiser
-from hrqlbayes.results.uncertainty import DeltaMethod
+from hrqlbayes.results.scores.levels import chosen_levels, grid, label
+
+_NOT_ADJUSTED = "Not adjusted for baseline."
 
 
-def wanted(enrolled: Enrolled, factor: str | None, adjust_baseline: bool | None) -> tuple[bool, list[str]]:
-    """Whether to adjust differences in `factor`, and a sentence that says so."""
+class Decision(NamedTuple):
+    #: Whether the answer is to be conditioned on equal arms at baseline.
+    condition: bool = False
+    #: Whether it is adjusted, by that or by a covariate.
+    adjusted: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def _where(enrolled: Enrolled) -> str:
+    return visit_in_words(enrolled.labels[enrolled.baseline], enrolled.study)
+
+
+def ask_for_baseline(enrolled: Enrolled) -> ModelError:
+    first = enrolled.labels[enrolled.baseline]
+    return ModelError(
+        f"The first scores are at {_where(enrolled)}, which may be after randomisation or the start of "
+        f"treatment. If that is the baseline, read the data with baseline={first!r}. If the rows are "
+        "follow-ups, read them with baseline_score='its column', or with baseline=False."
+    )
+
+
+def for_arms(enrolled: Enrolled, adjust_baseline: bool | None) -> Decision:
+    """For a comparison of the randomised arms, which is adjusted unless the user says otherwise."""
     check_choice("adjust_baseline", adjust_baseline, None, True, False)
-    if factor is None or factor != enrolled.arm:
+    if name := enrolled.baseline_covariate:
+        return Decision(adjusted=True, notes=(f"Adjusted for baseline by the covariate {name}.",))
+    if len(enrolled.visits) == 1 or enrolled.study.follow_ups_only:
+        subject = "One visit" if len(enrolled.visits) == 1 else "A study of follow-ups"
         if adjust_baseline:
-            raise ModelError(
-                "Only randomised arms are known to be equal at baseline, so adjust_baseline=True needs a "
-                "comparison of the column declared with read_scores(arm=)."
-            )
-        return False, ["Not adjusted for baseline."] * (factor not in (None, enrolled.time))
-    if len(enrolled.visits) == 1:
-        if adjust_baseline:
-            raise ModelError(
-                "One visit has no baseline to adjust for. Put the baseline score in covariates=."
-            )
-        return False, ["With one visit, adjusted for baseline only if that score is among the covariates."]
+            raise ModelError(f"{subject} has no baseline to adjust for. Read the data with baseline_score=.")
+        return Decision(notes=(f"{subject} is adjusted for baseline only if that score is a covariate.",))
     if adjust_baseline is False:
-        return False, ["Not adjusted for baseline."]
-    study, first = enrolled.study, enrolled.baseline
-    where = f"{study.time} {label(enrolled.labels[first])}"
-    start = first if study.visit_times is None else study.visit_times[first]
-    numbered = start == 1 and first == 0 and study.time_unit is None
-    if adjust_baseline is None and start > 0 and not numbered:
+        return Decision(notes=(_NOT_ADJUSTED,))
+    if adjust_baseline is None and not enrolled.has_baseline:
+        raise ask_for_baseline(enrolled)
+    _require_separable(enrolled)
+    note = f"Adjusted for baseline ({_where(enrolled)}), at which randomised arms are equal."
+    return Decision(condition=True, adjusted=True, notes=(note,))
+
+
+def for_means(enrolled: Enrolled, adjust_baseline: bool | None, *, robust: bool) -> Decision:
+    """For any other answer. A robust one is adjusted wherever a comparison of the arms would be."""
+    check_choice("adjust_baseline", adjust_baseline, None, True, False)
+    if enrolled.arm is None:
+        if adjust_baseline:
+            raise _not_randomised()
+        return Decision()
+    if adjust_baseline is None and not enrolled.baseline_covariate:
+        possible = robust and enrolled.has_baseline and _inseparable_visit(enrolled) is None
+        adjust_baseline = None if possible else False
+    return for_arms(enrolled, adjust_baseline)
+
+
+def for_groups(
+    enrolled: Enrolled, factor: str | None, adjust_baseline: bool | None, *, robust: bool
+) -> Decision:
+    """For a comparison of the levels of any variable, or of none."""
+    if factor is not None and factor == enrolled.arm:
+        return for_arms(enrolled, adjust_baseline)
+    if adjust_baseline:
+        raise _not_randomised()
+    # The means behind it are those of `adjusted_means`, but these groups may truly differ at baseline.
+    condition = for_means(enrolled, adjust_baseline, robust=robust).condition
+    return Decision(condition, notes=() if factor in (None, enrolled.time_name) else (_NOT_ADJUSTED,))
+
+
+def _not_randomised() -> ModelError:
+    return ModelError(
+        "Only randomised arms are known to be equal at baseline, so adjust_baseline=True needs a comparison "
+        "of the column declared with read_scores(arm=)."
+    )
+
+
+def arm_gaps(enrolled: Enrolled, subgroups: pd.DataFrame, people: pd.DataFrame, visits: Ints) -> Floats:
+    """Each arm's columns less the reference's, by visit, subgroup, other arm, person and column."""
+    arms = grid(chosen_levels(enrolled, enrolled.arm))
+    rows = crossed(crossed(subgroups, arms), people)
+    place, row = np.divmod(np.arange(len(visits) * len(rows)), len(rows))
+    columns = enrolled.inputs.covariate_matrix(enrolled.dated(rows.iloc[row], enrolled.at(visits[place])))
+    columns = columns.reshape(len(visits), len(subgroups), len(arms), len(people), -1)
+    return columns[:, :, 1:] - columns[:, :, :1]
+
+
+def _inseparable_visit(enrolled: Enrolled) -> int | None:
+    """A follow-up at which the model has two arms differ exactly as they do at baseline."""
+    people = enrolled.covariates(enrolled.baseline).dropna().drop(columns=enrolled.arm)
+    people = people.iloc[:: max(1, len(people) // 16)] if len(people.columns) else people.iloc[:1]
+    visits = np.append(enrolled.baseline, enrolled.shares(enrolled.follow_ups)[0])
+    gaps = arm_gaps(enrolled, grid({}), people, visits)[:, 0]
+    same = np.isclose(gaps[1:], gaps[0], rtol=1e-9, atol=0).all(axis=(2, 3)) & gaps[0].any(axis=(1, 2))
+    return int(visits[1:][same.any(axis=1)][0]) if same.any() else None
+
+
+def _require_separable(enrolled: Enrolled) -> None:
+    if (visit := _inseparable_visit(enrolled)) is not None:
+        time = enrolled.time_name
         raise ModelError(
-            f"The first scores are at {where}, which may be after randomisation. If that is the baseline, "
-            "give adjust_baseline=True. If not, give adjust_baseline=False, with any baseline score in "
-            "covariates=."
+            f"In this model the arms differ at {time} {label(enrolled.labels[visit])} just as at baseline, "
+            f"so adjusting for baseline would remove the effect itself. Put C({time}) * {enrolled.arm} in "
+            "covariates=, or give adjust_baseline=False."
         )
-    return True, [f"Adjusted for baseline ({where}), at which randomised arms are equal."]
-
-
-@dataclass(frozen=True, eq=False)
-class Adjustment:
-    means: Standardiser
-    #: Every arm, within each subgroup; and the independent differences among them, as rows of ±1.
-    cells: pd.DataFrame
-    contrasts: Floats
-    #: Those differences at baseline, by set.
-    differences: Floats
-
-    @classmethod
-    def of(cls, means: Standardiser, subgroups: Levels) -> Self:
-        enrolled, first = means.enrolled, means.enrolled.baseline
-        arms = chosen_levels(enrolled, enrolled.arm)
-        cells, size = grid(subgroups | arms), len(arms[str(enrolled.arm)])
-        treated = np.flatnonzero(np.arange(len(cells)) % size)
-        reference = treated - treated % size
-
-        def gaps(visit: int) -> Floats:
-            columns = means.mean_columns(cells, visit, first)
-            return columns[treated] - columns[reference]
-
-        at_baseline = gaps(first)
-        for visit in enrolled.shares(enrolled.visits[enrolled.visits > first])[0]:
-            same = np.isclose(gaps(visit), at_baseline, rtol=1e-9, atol=0).all(axis=1)
-            if (same & at_baseline.any(axis=1)).any():
-                time = enrolled.time or enrolled.study.time
-                raise ModelError(
-                    f"In this model the arms differ at {time} {label(enrolled.labels[visit])} just as at "
-                    "baseline, so adjusting for baseline would remove the effect itself. Put "
-                    f"C({time}) * {enrolled.arm} in covariates=, or give adjust_baseline=False."
-                )
-        kept = _independent(at_baseline)
-        contrasts = np.zeros((len(kept), len(cells)))
-        contrasts[range(len(kept)), treated[kept]], contrasts[range(len(kept)), reference[kept]] = 1, -1
-        return cls(means, cells, contrasts, contrasts @ means.at_visit(cells, first))
-
-    def slopes(self, values: Floats) -> Floats:
-        """B, with a last axis over `differences` in place of the sets."""
-        deviations = self.means.fit.uncertainty.deviations
-        own = deviations(self.differences)
-        if not np.isfinite(own).all():
-            raise ModelError(
-                "This fit has no standard errors, which the adjustment for baseline needs. "
-                "See fit.diagnostics(), or give adjust_baseline=False."
-            )
-        return deviations(values) @ np.linalg.pinv(own)
-
-    def __call__(self, values: Floats) -> Floats:
-        adjusted: Floats = values - self.slopes(values) @ self.differences
-        uncertainty, k = self.means.fit.uncertainty, len(self.differences)
-        if not (k and isinstance(uncertainty, DeltaMethod) and np.isfinite(df := uncertainty.df)):
-            return adjusted
-        # B from a few clusters is noisy and fits them too well. This is the allowance that ANCOVA makes.
-        left, centre = max(df - k, 2), adjusted[..., :1]
-        return centre + (adjusted - centre) * np.sqrt((left + k) * (left + k - 1) / (left * (left - 1)))
-
-
-def _independent(rows: Floats) -> list[int]:
-    """Rows that span the others. The design decides, since a link makes equal effects look unlike."""
-    unit = np.abs(rows).max(axis=0)
-    scaled, kept = rows / np.where(unit > 0, unit, 1), list[int]()
-    for row in range(len(rows)):
-        if np.linalg.matrix_rank(scaled[[*kept, row]], tol=1e-8) > len(kept):
-            kept.append(row)
-    return kept

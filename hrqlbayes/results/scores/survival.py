@@ -1,12 +1,12 @@
 """The chance of being alive at each visit, by Kaplan and Meier's product over the gaps between visits."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
-from hrqlbayes._types import Floats, Ints
+from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.display import count
 from hrqlbayes.results.scores.enrolled import Enrolled
 
@@ -20,9 +20,12 @@ class Survival:
     group: Ints
     first_dead: Ints
     last_known: Ints
-    #: By group and visit. With clusters these are effective numbers.
+    survey_weights: Floats
+    #: By group and visit.
     deaths: Floats
     at_risk: Floats
+    #: By group, how many times clustering multiplies the variance of the visits lived.
+    design_effect: Floats
     notes: tuple[str, ...]
     #: Each person's time of death; None if every death falls on a visit, and so says only "dead by then".
     dates: Floats | None
@@ -30,8 +33,7 @@ class Survival:
     @classmethod
     def of(cls, enrolled: Enrolled, group: Ints, groups: int, traced: bool | None) -> Self:
         study, size = enrolled.study, len(enrolled.labels)
-        last_seen = np.full(len(group), -1)
-        np.maximum.at(last_seen, enrolled.person[enrolled.scored], enrolled.visit[enrolled.scored])
+        last_seen, weights = enrolled.last_seen, enrolled.weights
         times = np.zeros(size) if study.visit_times is None else study.visit_times
         first_dead = np.maximum(np.searchsorted(times, study.death_times.to_numpy()), last_seen + 1)
         died, last_seen = first_dead < size, np.maximum(last_seen, 0)
@@ -39,13 +41,13 @@ class Survival:
         if traced is None:
             traced = _seems_traced(first_dead, last_seen, size)
         last_known = np.where(died, first_dead, size - 1 if traced else last_seen)
-        counts = [_counts(first_dead[group == g], last_known[group == g], size) for g in range(groups)]
-        tallies = np.array(counts).transpose(1, 0, 2)
-        if study.cluster is not None:
-            cluster = pd.factorize(study.frame[study.cluster])[0][enrolled.first_row]
-            for g in range(groups):
-                own = group == g
-                tallies[:, g] /= _design_effect(first_dead[own], last_known[own], cluster[own], size)
+        members = [weights * (group == number) for number in range(groups)]
+        deaths, at_risk = np.swapaxes([_counts(first_dead, last_known, size, own) for own in members], 0, 1)
+        design_effect = np.ones(groups)
+        if enrolled.unit.max() + 1 < len(group):
+            design_effect[:] = [
+                _design_effect(first_dead, last_known, size, own, enrolled.unit) for own in members
+            ]
 
         notes, dates = [], study.death_times.to_numpy()
         dated = not np.isin(dates[died], times).all()
@@ -67,7 +69,15 @@ class Survival:
                 else f"{who} are censored at their last score (deaths_traced=False)."
             )
         return cls(
-            group, first_dead, last_known, tallies[0], tallies[1], tuple(notes), dates if dated else None
+            group=group,
+            first_dead=first_dead,
+            last_known=last_known,
+            survey_weights=weights,
+            deaths=deaths,
+            at_risk=at_risk,
+            design_effect=design_effect[:, None],
+            notes=tuple(notes),
+            dates=dates if dated else None,
         )
 
     @property
@@ -84,30 +94,49 @@ class Survival:
         then = curve[np.arange(len(curve)), np.minimum(self.last_known, visit)]
         return np.where(self.first_dead <= visit, 0.0, _ratio(curve[:, visit], then))
 
+    def members(self, visit: int, counted: Bools) -> Iterator[tuple[int, Floats, Floats]]:
+        """For each group with anyone alive: each person's share of its living, and of all its members."""
+        alive = self.weights(visit)
+        for group in range(len(self.deaths)):
+            everyone = self.survey_weights * (counted & (self.group == group))
+            if (living := everyone * alive).any():
+                yield group, living / living.sum(), everyone / everyone.sum()
+
+    def influence(self, visits: Ints) -> Floats:
+        """Each person's influence on `alive`, by group and visit. The squares sum to Greenwood's."""
+        size, result = self.deaths.shape[1], np.zeros((len(self.deaths), len(visits), len(self.group)))
+        for group, by_visit in enumerate(result):
+            own = self.survey_weights * (self.group == group)
+            for row, visit in zip(by_visit, visits, strict=True):
+                row[:] = _influence(self.first_dead, self.last_known, own, np.arange(size) == visit)
+        return result
+
     def draws(self, n: int, rng: np.random.Generator) -> Floats:
         """The Bayesian bootstrap of `alive`, with a last axis of draws. Its mean is `alive`."""
         shape = (*self.deaths.shape, n)
-        dying, living = (
-            rng.gamma(k[..., None], size=shape) for k in (self.deaths, self.at_risk - self.deaths)
-        )
+        effective = self.deaths / self.design_effect, (self.at_risk - self.deaths) / self.design_effect
+        dying, living = (rng.gamma(np.maximum(k, 0)[..., None], size=shape) for k in effective)
         return np.cumprod(1 - _ratio(dying, dying + living), axis=1)
 
     def deviations(self) -> Floats:
         """Greenwood's covariance of `alive` as D D', with a last axis over the hazards."""
         group, visit = np.nonzero(self.deaths)
-        relative = np.sqrt(_ratio(self._hazard, self.at_risk - self.deaths))[group, visit]
+        relative = np.sqrt(_ratio(self._hazard * self.design_effect, self.at_risk - self.deaths))[
+            group, visit
+        ]
         groups, visits = np.indices(self.deaths.shape)[..., None]
         return self.alive[..., None] * relative * ((groups == group) & (visits >= visit))
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:
-    return np.divide(above, below, out=np.zeros(np.shape(above)), where=below > 0)
+    return np.divide(above, below, out=np.zeros(np.shape(above)), where=below > 1e-9)
 
 
-def _counts(first_dead: Ints, last_known: Ints, size: int) -> Floats:
+def _counts(first_dead: Ints, last_known: Ints, size: int, weights: Floats) -> Floats:
     """By visit: the deaths since the one before, and the number who could have been seen to die."""
-    deaths = np.bincount(first_dead[first_dead <= last_known], minlength=size)
-    return np.array([deaths, np.bincount(last_known, minlength=size)[::-1].cumsum()[::-1]], dtype=float)
+    seen = first_dead <= last_known
+    deaths = np.bincount(first_dead[seen], weights[seen], size)
+    return np.array([deaths, np.bincount(last_known, weights, size)[::-1].cumsum()[::-1]], dtype=float)
 
 
 def _seems_traced(first_dead: Ints, last_seen: Ints, size: int) -> bool:
@@ -116,20 +145,24 @@ def _seems_traced(first_dead: Ints, last_seen: Ints, size: int) -> bool:
     Where deaths are traced, censoring the survivors alone would overstate mortality.
     """
     missed = np.minimum(last_seen + 1, size - 1)
-    hazard = _ratio(*_counts(first_dead, missed, size))
+    hazard = _ratio(*_counts(first_dead, missed, size, np.ones(len(missed))))
     left = first_dead > missed
     later = np.append(np.cumprod((1 - hazard)[::-1])[::-1], 1.0)
     expected, recorded = np.sum(1 - later[missed[left] + 1]), np.sum(first_dead[left] < size)
     return bool(recorded > 0 and recorded >= min(expected / 2, expected - 2 * np.sqrt(expected)))
 
 
-def _design_effect(first_dead: Ints, last_known: Ints, cluster: Ints, size: int) -> float:
-    """How many times clustering multiplies the variance of the visits lived; at least 1."""
-    deaths, at_risk = _counts(first_dead, last_known, size)
+def _influence(first_dead: Ints, last_known: Ints, weights: Floats, summed: Bools) -> Floats:
+    """Each person's influence on the sum of the chances of being alive at some visits."""
+    deaths, at_risk = _counts(first_dead, last_known, len(summed), weights)
     hazard = _ratio(deaths, at_risk)
-    per_death = _ratio(np.cumprod(1 - hazard)[::-1].cumsum()[::-1], at_risk - deaths)
-    influence = np.append(per_death, 0)[first_dead] - np.cumsum(per_death * hazard)[last_known]
-    clusters = len(np.unique(cluster))
+    per_death = _ratio((np.cumprod(1 - hazard) * summed)[::-1].cumsum()[::-1], at_risk - deaths)
+    return weights * (np.cumsum(per_death * hazard)[last_known] - np.append(per_death, 0)[first_dead])
+
+
+def _design_effect(first_dead: Ints, last_known: Ints, size: int, weights: Floats, cluster: Ints) -> float:
+    influence = _influence(first_dead, last_known, weights, np.ones(size, dtype=bool))
+    clusters = len(np.unique(cluster[weights > 0]))
     if clusters < 2 or not influence.any():
         return 1.0
     between = np.sum(np.bincount(cluster, influence) ** 2) * clusters / (clusters - 1)

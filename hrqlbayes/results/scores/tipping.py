@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,20 +10,26 @@ import pandas as pd
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.arguments import check_choice, is_number
 from hrqlbayes.data.cells import listing
-from hrqlbayes.display import PALETTE, Printable, new_figure
+from hrqlbayes.display import PALETTE, Printable, legend_above, new_figure
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import blocks
+from hrqlbayes.models.words import visit_in_words
 from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.panels import GREY, mark_unconverged
 from hrqlbayes.results.scores import baseline
-from hrqlbayes.results.scores.enrolled import MAX_SCHEDULED, Enrolled
-from hrqlbayes.results.scores.levels import By, difference_labels, grid, label
+from hrqlbayes.results.scores.dropout import AfterDropout
+from hrqlbayes.results.scores.enrolled import MAX_SCHEDULED, Enrolled, enrolled_in
+from hrqlbayes.results.scores.kind_of_answer import is_robust, means_of
+from hrqlbayes.results.scores.levels import By, difference_labels, grid, groups_of, label
 from hrqlbayes.results.scores.means import require_time
 from hrqlbayes.results.scores.qalys import one_variable, span
-from hrqlbayes.results.scores.score_prediction import Standardiser
+from hrqlbayes.results.scores.standardiser import Standardiser
 from hrqlbayes.results.scores.survival import Survival
-from hrqlbayes.results.scores.utility_curve import UtilityCurve, groups_of, widened
+from hrqlbayes.results.scores.utility_curve import UtilityCurve
 from hrqlbayes.results.uncertainty import COLUMNS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MAX_SHIFTS = 101
 _VERDICTS = np.array(["lower", "inconclusive", "higher"])
@@ -35,10 +41,10 @@ class TippingPoint(Printable):
 
     Attributes
     ----------
-    table
+    table : DataFrame
         By the shift in each group: `estimate`, `sd`, `lower`, `upper`, and the `conclusion`: "higher" or
         "lower" if the whole interval lies on that side of the threshold, otherwise "inconclusive".
-    points
+    points : DataFrame
         For each group, the nearest shift `down` and `up` of its missing scores alone that changes the
         conclusion, or NaN if none does within the bounds; and the number of scores `missing`.
     """
@@ -63,8 +69,18 @@ class TippingPoint(Printable):
             *self.caveats,
         ]
 
-    def plot(self) -> Any:
-        """The difference as each group is shifted alone, and the conclusion under every pair of shifts."""
+    def plot(self) -> "Figure":
+        """The difference as each group is shifted alone, and the conclusion under every pair of shifts.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> figure = hb.beta_gee(hb.load_example("trial")).tipping_point().plot()
+        """
         figure, ((alone, both),) = new_figure(1, 2)
         for level, group in enumerate(self.points.index):
             own = self.table.xs(0.0, level=1 - level)
@@ -75,14 +91,14 @@ class TippingPoint(Printable):
                     alone.plot(point, self.threshold, "o", color=PALETTE[level], zorder=3)
         alone.axhline(self.threshold, color=GREY, lw=1)
         alone.set(xlabel="Shift of the missing scores", ylabel="Difference, with 95% interval")
-        alone.set_title(self.title, fontsize=10)
-        alone.legend(frameon=False, fontsize=9)
+        figure.suptitle(self.title, fontsize=10)
+        legend_above(alone)
         styles = (PALETTE[3], "v"), (PALETTE[7], "."), (PALETTE[2], "^")
         for verdict, (colour, marker) in zip(_VERDICTS, styles, strict=True):
             if len(pairs := self.table.index[self.table["conclusion"] == verdict]):
                 both.plot(*np.array(pairs.tolist()).T, marker, color=colour, markersize=5, label=verdict)
         both.set(xlabel=f"Shift in {self.points.index[0]}", ylabel=f"Shift in {self.points.index[1]}")
-        both.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize=9)
+        legend_above(both)
         return mark_unconverged(figure, self)
 
 
@@ -109,7 +125,7 @@ class _Missing:
 
 def tipping_point(
     fit: BaseFit,
-    outcome: str = "contrast",
+    outcome: Literal["contrast", "qalys"] = "contrast",
     *,
     by: By = None,
     visit: Any = None,
@@ -119,6 +135,8 @@ def tipping_point(
     horizon: float | None = None,
     discount: float = 0.0,
     deaths_traced: bool | None = None,
+    robust: bool | None = None,
+    after_dropout: AfterDropout = "at_random",
 ) -> TippingPoint:
     """Shift the missing scores of the living in two groups, and find where the conclusion changes.
 
@@ -127,65 +145,71 @@ def tipping_point(
 
     Parameters
     ----------
-    outcome
+    outcome : {"contrast", "qalys"}
         "contrast", the difference in means at a visit, or "qalys".
-    by
+    by : str or dict, optional
         A variable with two levels, by default the arm. Of more, choose two, the reference first:
         `{"arm": ["control", "high"]}`.
-    visit
+    visit : optional
         For a contrast. By default the last.
-    shifts
+    shifts : list of float, optional
         The grid, on the scale of the scores; 0 is added. By default it covers the nearest tipping point.
-    threshold
+    threshold : float
         The difference against which the 95% interval is judged, such as a non-inferiority margin.
-    adjust_baseline, horizon, discount, deaths_traced
+    adjust_baseline, deaths_traced, robust : bool, optional
         As for `qalys`.
+    horizon, discount : float
+        As for `qalys`.
+    after_dropout : {"at_random", "jump_to_reference", "copy_reference", "copy_increments"}
+        The assumption from which the scores are shifted.
 
     Returns
     -------
-    `TippingPoint`, with `.points`, `.table` and `.plot()`.
+    TippingPoint
+        With `.points`, `.table` and `.plot()`.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> hb.beta_regression(hb.load_example("trial")).maximize().tipping_point("qalys").points.shape
+    (2, 3)
     """
     check_choice("outcome", outcome, "contrast", "qalys")
-    check_choice("deaths_traced", deaths_traced, None, True, False)
     if not is_number(threshold):
         raise ModelError(f"threshold={threshold!r} must be a number.")
     if visit is not None if outcome == "qalys" else (horizon is not None or discount):
         raise ModelError("visit= is for outcome='contrast'; horizon= and discount= are for outcome='qalys'.")
-    enrolled = Enrolled(fit, "tipping_point()")
+    enrolled, robust = enrolled_in(fit), is_robust(fit, robust)
     if len(enrolled.labels) > MAX_SCHEDULED:
         raise ModelError(
             f"With {len(enrolled.labels):,} distinct times there is no schedule by which a score is missing; "
             f"the limit is {MAX_SCHEDULED}. Use the planned time of each visit."
         )
-    means, levels = Standardiser(enrolled), one_variable(enrolled, by)
+    levels = one_variable(enrolled, by)
     name, groups = next(iter(levels.items()), ("arm", []))
     if len(groups) != 2:
         raise ModelError(
             f"A tipping point compares two groups, not {listing(groups) or 'one'}. Name a variable with by=, "
             f"or two of its levels, the reference first, with by={{{name!r}: [..., ...]}}."
         )
-    answers: Floats
+    decision = baseline.for_groups(enrolled, name, adjust_baseline, robust=robust)
+    means = means_of(fit, decision, robust=robust, after_dropout=after_dropout, deaths_traced=deaths_traced)
     if outcome == "qalys":
         _, weights, title = span(enrolled, horizon, discount)
-        curve = UtilityCurve.of(means, levels, adjust_baseline, deaths_traced)
-        answers, visits, survival, notes = (
-            curve.areas(fit, horizon, discount),
-            curve.visits,
-            curve.survival,
-            curve.notes,
-        )
+        curve = UtilityCurve.of(means, levels, deaths_traced=deaths_traced)
+        answers, visits, survival = curve.areas(horizon, discount), curve.visits, curve.survival
+        notes = [*decision.notes, *curve.notes]
         group_weights = weights * survival.alive[:, visits]
     else:
         visits = np.array([_visit(enrolled, visit)])
-        adjust, notes = baseline.wanted(enrolled, name, adjust_baseline)
-        answers = means.at_visit(grid(levels), visits[0])
-        answers = baseline.Adjustment.of(means, {})(answers) if adjust else answers
+        answers = means.adjust(means.at_visits(grid(levels), visits)[:, 0], {})
+        notes = [*decision.notes, means.method]
         survival = Survival.of(enrolled, groups_of(enrolled, levels), 2, deaths_traced)
-        title = f"the mean at {enrolled.study.time or 'visit'} {label(enrolled.labels[visits[0]])}"
+        title = f"the mean at {visit_in_words(enrolled.labels[visits[0]], enrolled.study)}"
         group_weights = np.ones((2, 1))
     if not survival.at_risk[:, 0].all():
         raise ModelError(f"Each of {listing(groups)} must be the {name!r} of some subjects at baseline.")
-    reference, compared = _missing(enrolled, survival, visits, group_weights)
+    reference, compared = _missing(means, survival, visits, group_weights)
 
     def summarise(pairs: Floats) -> Floats:
         """The four columns under each pair of shifts."""
@@ -195,8 +219,8 @@ def tipping_point(
             changes.append(own.moved(distinct)[index])
         change, sd = changes[1][:, :1] - changes[0][:, :1], np.hypot(changes[0][:, 1:], changes[1][:, 1:])
         for block in blocks(len(pairs), answers.shape[1]):
-            values = widened(fit.uncertainty, answers[1] - answers[0] + change[block], sd[block], 3)
-            table[block] = fit.uncertainty.summarise(values)
+            values = means.widened(answers[1] - answers[0] + change[block], sd[block], stream=3)
+            table[block] = means.uncertainty.summarise(values)
         return table
 
     def verdicts(pairs: Floats) -> Ints:
@@ -204,10 +228,10 @@ def tipping_point(
 
     if not np.isfinite(summarise(np.zeros((1, 2)))).all():
         raise ModelError("This fit has no intervals, and so no conclusion to tip. See fit.diagnostics().")
-    ends = fit.design.family.range * np.array([[[-1, 0], [1, 0]], [[0, -1], [0, 1]]])
+    ends = np.ptp(enrolled.study.bounds) * np.array([[[-1, 0], [1, 0]], [[0, -1], [0, 1]]])
     tips = np.array([[_nearest(verdicts, end).sum() for end in own] for own in ends])
     points = pd.DataFrame(tips, pd.Index(list(map(label, groups)), name=name), ["down", "up"])
-    values = _grid(shifts, tips, float(fit.design.observed.std()))
+    values = _grid(shifts, tips, float(fit.inputs.observed.std()))
     index = pd.MultiIndex.from_product(
         [values, values], names=[f"shift in {group}" for group in points.index]
     )
@@ -226,7 +250,7 @@ def tipping_point(
 def _visit(enrolled: Enrolled, visit: Any) -> int:
     if len(enrolled.visits) > 1:
         require_time(enrolled, "A contrast at a visit")
-    allowed = enrolled.visits[(enrolled.visits > enrolled.baseline) | (len(enrolled.visits) == 1)]
+    allowed = enrolled.follow_ups if enrolled.has_baseline else enrolled.visits
     found = allowed[-1] if visit is None else enrolled.find_visit(visit)
     if found not in allowed:
         choices = listing([enrolled.labels[own] for own in allowed], 12)
@@ -234,19 +258,17 @@ def _visit(enrolled: Enrolled, visit: Any) -> int:
     return int(found)
 
 
-def _missing(enrolled: Enrolled, survival: Survival, visits: Ints, weights: Floats) -> list[_Missing]:
+def _missing(means: Standardiser, survival: Survival, visits: Ints, weights: Floats) -> list[_Missing]:
     """The missing scores of each group, whose answer is its `weights` times the means of its living."""
-    study, known = enrolled.study, enrolled.countable()
-    units = np.arange(len(known))
-    if study.cluster is not None:
-        units = pd.factorize(study.frame[study.cluster])[0][enrolled.first_row]
+    enrolled = means.enrolled
+    study, units, known = enrolled.study, enrolled.unit, enrolled.weights * enrolled.countable()
     parts: list[list[tuple[Any, ...]]] = [[], []]
     for visit, column in zip(visits, weights.T, strict=True):
-        absent = np.full(len(known), visit > enrolled.baseline or len(enrolled.visits) == 1)
+        absent = np.full(len(known), visit > enrolled.baseline or not enrolled.has_baseline)
         absent[enrolled.person[enrolled.scored & (enrolled.visit == visit)]] = False
-        expected, alive = enrolled.own_means(visit), survival.weights(visit)
+        expected, alive = means.own_means(visit), survival.weights(visit)
         for group, weight in enumerate(column):
-            living = alive * (known & (survival.group == group))
+            living = alive * known * (survival.group == group)
             those = np.flatnonzero(absent & (living * weight > 0))
             parts[group].append((expected[those], weight * living[those] / living.sum(), units[those]))
     result = []
@@ -254,7 +276,7 @@ def _missing(enrolled: Enrolled, survival: Survival, visits: Ints, weights: Floa
         expected, shares, unit = map(np.concatenate, zip(*own, strict=True))
         # A mean at one visit is per person alive; a QALY is per person enrolled.
         counted = survival.weights(visits[0]) if len(visits) == 1 else 1.0
-        sizes = np.bincount(units, counted * (known & (survival.group == group)))
+        sizes = np.bincount(units, counted * known * (survival.group == group))
         result.append(_Missing(expected, shares, unit, sizes / sizes.sum(), study.bounds))
     return result
 

@@ -7,41 +7,16 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats, Ints
-from hrqlbayes.arguments import check_choice, is_number
+from hrqlbayes.arguments import is_number
 from hrqlbayes.data.cells import find_column, listing
-from hrqlbayes.data.scores import Scores
 from hrqlbayes.errors import DataError, ModelError
-from hrqlbayes.results.base_fit import BaseFit
-from hrqlbayes.results.scores import baseline
 from hrqlbayes.results.scores.enrolled import Enrolled
-from hrqlbayes.results.scores.levels import Levels, grid
-from hrqlbayes.results.scores.score_prediction import Standardiser
+from hrqlbayes.results.scores.levels import Levels, chosen_levels, grid, groups_of
+from hrqlbayes.results.scores.standardiser import Standardiser
 from hrqlbayes.results.scores.survival import Survival
-from hrqlbayes.results.uncertainty import DeltaMethod, Posterior, Uncertainty
 from hrqlbayes.results.valuations.value_set import ValueSet
 
 _VALUE_SET_DRAWS = 1000
-
-
-def generator(uncertainty: Uncertainty, stream: int) -> np.random.Generator:
-    """Random numbers that are fixed by the fit, so that asking twice gives the same answer."""
-    return np.random.default_rng([uncertainty.parameters.seed, stream])
-
-
-def widened(uncertainty: Uncertainty, values: Floats, deviations: Floats, stream: int) -> Floats:
-    """The values, with a further and independent normal error whose covariance is D D'."""
-    if isinstance(uncertainty, DeltaMethod):
-        return uncertainty.widened(values, deviations)
-    noise = generator(uncertainty, stream).standard_normal((deviations.shape[-1], values.shape[-1]))
-    return values + deviations @ (noise - noise.mean(axis=1, keepdims=True))
-
-
-def groups_of(enrolled: Enrolled, levels: Levels) -> Ints:
-    """Each person's place among the levels of one variable, as it was at baseline; -1 for none."""
-    if not levels:
-        return np.zeros(len(enrolled.ids), dtype=np.int64)
-    ((name, values),) = levels.items()
-    return pd.Index(values).get_indexer(enrolled.covariates(enrolled.baseline)[name].astype(object))
 
 
 def area_weights(times: Floats, years_per_unit: float, horizon: Any, discount: Any) -> Floats:
@@ -54,11 +29,11 @@ def area_weights(times: Floats, years_per_unit: float, horizon: Any, discount: A
             f"horizon={horizon!r} must lie after {times[0]:g} and no later than the last scores, at "
             f"{times[-1]:g}, in the study's unit of time. The curve is not extrapolated."
         )
-    first, second = _gap_weights(times, np.arange(len(times) - 1), end, years_per_unit, discount)
+    first, second = gap_weights(times, np.arange(len(times) - 1), end, years_per_unit, discount)
     return np.append(first, 0) + np.append(0, second)
 
 
-def _gap_weights(times: Floats, gaps: Ints, end: Any, years_per_unit: float, discount: float) -> Floats:
+def gap_weights(times: Floats, gaps: Ints, end: Any, years_per_unit: float, discount: float) -> Floats:
     """Within these gaps between visits and up to `end`, the years that the heights at both ends count for."""
     nodes, shares = np.polynomial.legendre.leggauss(16)
     start, width = times[gaps], np.diff(times)[gaps]
@@ -70,13 +45,13 @@ def _gap_weights(times: Floats, gaps: Ints, end: Any, years_per_unit: float, dis
 
 @dataclass(frozen=True, eq=False)
 class UtilityCurve:
+    means: Standardiser
     visits: Ints
     #: By group, visit and set.
     heights: Floats
     #: The estimated mean among the living, by group and visit.
     living: Floats
     survival: Survival
-    adjusted: bool
     notes: list[str]
 
     @classmethod
@@ -84,59 +59,50 @@ class UtilityCurve:
         cls,
         means: Standardiser,
         levels: Levels,
-        adjust_baseline: bool | None,
+        *,
         deaths_traced: bool | None,
         value_set: ValueSet | None = None,
         states: str | None = None,
     ) -> Self:
-        check_choice("deaths_traced", deaths_traced, None, True, False)
-        enrolled, uncertainty = means.enrolled, means.fit.uncertainty
+        enrolled, notes = means.enrolled, []
         visits, cells = enrolled.visits[enrolled.visits >= enrolled.baseline], grid(levels)
-        adjust, notes = baseline.wanted(enrolled, next(iter(levels), None), adjust_baseline)
         # The value set's uncertainty comes from the states seen at each time, so it needs them all.
         if value_set is None and len(outline := enrolled.outline(visits)) < len(visits):
-            notes = [*notes, f"The curve is traced through {len(outline)} of the {len(visits):,} times."]
+            notes.append(f"The curve is traced through {len(outline)} of the {len(visits):,} times.")
             visits = outline
         survival = Survival.of(enrolled, groups_of(enrolled, levels), len(cells), deaths_traced)
-        sources = ["the model's parameters"]
+        sources = ["the means"]
         if (survival.notes or value_set is not None) and not survival.at_risk[:, 0].all():
             raise ModelError(
                 f"Nobody has {listing(cells[survival.at_risk[:, 0] == 0].iloc[:, 0])} at baseline, so their "
                 "deaths and states are unknown. Give by= a factor."
             )
-        living = np.stack([means.at_visit(cells, visit) for visit in visits], axis=1)
-        adjustment = baseline.Adjustment.of(means, {}) if adjust else None
-        revalued = None
+        living, revalued = means.at_visits(cells, visits), None
         if value_set is not None or states is not None:
             revalued = _revalued(enrolled, survival.group, visits, value_set, states)
-        if adjustment is not None:
-            if revalued is not None:
-                arms = groups_of(enrolled, {name: list(own) for name, own in adjustment.cells.items()})
-                at_baseline = _revalued(enrolled, arms, visits[:1], value_set, states)[:, 0]
-                revalued = revalued - adjustment.slopes(living) @ (adjustment.contrasts @ at_baseline)
-            living = adjustment(living)
-
-        heights, alive = living, survival.alive[:, visits, None]
+            if means.adjusted and enrolled.arm in levels:
+                arms = chosen_levels(enrolled, enrolled.arm)
+                at_baseline = _revalued(enrolled, groups_of(enrolled, arms), visits[:1], value_set, states)
+                slopes = means.baseline_slopes(means.at_visits(grid(arms), visits), visits)
+                chosen = pd.Index(arms[enrolled.arm]).get_indexer(levels[enrolled.arm])
+                revalued = revalued - slopes[chosen] @ at_baseline[:, 0]
+        heights = living = means.adjust(living, {})
         if survival.notes:
-            living = living + _survivors_excess(enrolled, survival, visits)[..., None]
-            if isinstance(uncertainty, Posterior):
-                heights = living * survival.draws(living.shape[-1], generator(uncertainty, 1))[:, visits]
-            else:
-                heights = widened(
-                    uncertainty, living * alive, living[..., :1] * survival.deviations()[:, visits], 1
-                )
+            living = means.among_the_living(living, survival, visits)
+            heights = means.times_alive(living, survival, visits)
             sources.append("survival")
         if revalued is not None:
-            heights = widened(uncertainty, heights, alive * revalued, 2)
+            heights = means.widened(heights, survival.alive[:, visits, None] * revalued, stream=2)
             sources.append("the value set")
         notes += [*survival.notes, *means.notes(levels, timed=True)]
-        notes.append(f"Intervals cover the uncertainty in {' and '.join(sources)}.")
-        return cls(visits, heights, uncertainty.estimate(living), survival, adjust, notes)
+        if len(sources) > 1:
+            notes.append(f"Intervals cover the uncertainty in {' and '.join(sources)}.")
+        return cls(means, visits, heights, means.uncertainty.estimate(living), survival, notes)
 
-    def areas(self, fit: BaseFit, horizon: float | None, discount: float) -> Floats:
+    def areas(self, horizon: float | None, discount: float) -> Floats:
         """QALYs by group and set: the area under straight lines, then mended for the times of death."""
-        study, survival = fit.data, self.survival
-        assert isinstance(study, Scores) and study.visit_times is not None and study.years_per_unit
+        study, survival = self.means.enrolled.study, self.survival
+        assert study.visit_times is not None and study.years_per_unit
         times = study.visit_times[self.visits]
         end = times[-1] if horizon is None else horizon
         areas: Floats = area_weights(times, study.years_per_unit, end, discount) @ self.heights
@@ -146,34 +112,17 @@ class UtilityCurve:
         gap = np.searchsorted(self.visits, survival.first_dead) - 1
         dead = (survival.group >= 0) & (gap >= 0) & (gap < len(times) - 1)
         group, gap, dates = survival.group[dead], gap[dead], survival.dates[dead]
-        lived = _gap_weights(times, gap, np.minimum(dates, end), study.years_per_unit, discount)
-        fall = _gap_weights(times, gap, end, study.years_per_unit, discount)[0]
+        lived = gap_weights(times, gap, np.minimum(dates, end), study.years_per_unit, discount)
+        fall = gap_weights(times, gap, end, study.years_per_unit, discount)[0]
         gains = (lived[0] - fall) * self.living[group, gap] + lived[1] * self.living[group, gap + 1]
         # The deaths seen in a gap stand for all of that gap's drop in the chance of being alive.
         cell = np.unique(group * len(times) + gap, return_inverse=True)[1]
-        seen, alive = np.bincount(cell)[cell], survival.alive[:, self.visits]
-        share = (alive[group, gap] - alive[group, gap + 1]) / seen
-        spread = share * (gains - np.bincount(cell, gains)[cell] / seen)
+        weights, alive = survival.survey_weights[dead], survival.alive[:, self.visits]
+        part = weights / np.bincount(cell, weights)[cell]
+        share = (alive[group, gap] - alive[group, gap + 1]) * part
+        spread = share * (gains - np.bincount(cell, part * gains)[cell])
         gain, variance = (np.bincount(group, terms, len(areas)) for terms in (share * gains, spread**2))
-        return widened(fit.uncertainty, areas + gain[:, None], np.diag(np.sqrt(variance)), 4)
-
-
-def _survivors_excess(enrolled: Enrolled, survival: Survival, visits: Ints) -> Floats:
-    """By group and visit, how far the mean of the living lies above that of all the group's members.
-
-    The model's mean is over everyone, as if the dead had gone on giving scores. Those who die tend to be
-    older and to have scored lower, which their covariates and person effects tell.
-    """
-    excess = np.zeros((len(survival.deaths), len(visits)))
-    for column, visit in enumerate(visits):
-        own, weights = enrolled.own_means(visit), survival.weights(visit)
-        for group in range(len(excess)):
-            members = (survival.group == group) & ~np.isnan(own)
-            if weights[members].any():
-                excess[group, column] = (
-                    np.average(own[members], weights=weights[members]) - own[members].mean()
-                )
-    return excess
+        return self.means.widened(areas + gain[:, None], np.diag(np.sqrt(variance)), stream=4)
 
 
 def _revalued(enrolled: Enrolled, group: Ints, visits: Ints, value_set: Any, states: str | None) -> Floats:

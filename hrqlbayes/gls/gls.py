@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hrqlbayes._types import Floats
-from hrqlbayes.engines.mmrm.blocks import Block, Repeated
-from hrqlbayes.engines.mmrm.covariance import Derivative, Structure
+from hrqlbayes.gls.blocks import Block, Repeated
+from hrqlbayes.gls.covariance import Derivative, Structure
 
 MAX_STEPS = 100
 #: Where the scores have a variance of 1: a score that the others predict better than this ends the search.
@@ -134,6 +134,8 @@ class Standardised:
 
     data: Repeated
     basis: Floats
+    null: Floats
+    """The combinations of the original columns that are zero in every row."""
     least_squares: Floats
     scale: float
 
@@ -148,7 +150,13 @@ class Standardised:
         least_squares = columns.T @ data.y / len(data.y)
         residuals = data.y - columns @ least_squares
         scale = float(np.sqrt(np.mean(residuals**2))) or 1.0
-        return cls(replace(data, X=columns, y=residuals / scale), basis, least_squares, scale)
+        return cls(
+            data=replace(data, X=columns, y=residuals / scale),
+            basis=basis,
+            null=vectors[:, ~kept] / unit[:, None],
+            least_squares=least_squares,
+            scale=scale,
+        )
 
     def coefficients(self, standardised: Floats) -> Floats:
         """The original coefficients, along the last axis."""

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hrqlbayes._types import Floats
-from hrqlbayes.engines.mmrm.blocks import patterns
-from hrqlbayes.engines.mmrm.gls import Likelihood, Whitened
+from hrqlbayes.gls.blocks import patterns
+from hrqlbayes.gls.gls import Likelihood, Whitened
 
 
 class SmallSample(NamedTuple):

@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 
 from hrqlbayes._types import Floats, Ints
-from hrqlbayes.engines.mmrm.blocks import stacks
 from hrqlbayes.evaluation.quantiles import blocks
+from hrqlbayes.gls.blocks import stacks
 
 #: Below this leverage, one term of a series widens a unit's residuals to within 0.004%.
 _SMALL_LEVERAGE = 0.01

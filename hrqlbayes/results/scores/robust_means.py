@@ -1,0 +1,121 @@
+"""Means that hold where the model does not: standardised over those enrolled, with sandwich intervals."""
+
+import numpy as np
+import pandas as pd
+
+from hrqlbayes._types import Floats, Ints
+from hrqlbayes.evaluation.quantiles import blocks
+from hrqlbayes.gls.marginal import Completed, Rows
+from hrqlbayes.models.inputs import crossed
+from hrqlbayes.results.base_fit import BaseFit
+from hrqlbayes.results.scores.correction import correction_of
+from hrqlbayes.results.scores.dropout import AfterDropout, Departures
+from hrqlbayes.results.scores.enrolled import When
+from hrqlbayes.results.scores.influence import Influence
+from hrqlbayes.results.scores.levels import Levels, chosen_levels, groups_of
+from hrqlbayes.results.scores.standardiser import At, Sample, Standardiser
+from hrqlbayes.results.scores.survival import Survival
+
+
+class RobustMeans(Standardiser):
+    robust = True
+    uncertainty: Influence
+
+    def __init__(
+        self,
+        fit: BaseFit,
+        at: At,
+        *,
+        adjusted: bool,
+        after_dropout: AfterDropout = "at_random",
+        deaths_traced: bool | None = None,
+    ) -> None:
+        super().__init__(fit, at)
+        self.adjusted, self.correction = adjusted, correction_of(fit, pooled=adjusted)
+        self.uncertainty, self.method = self.correction.uncertainty, self.correction.description
+        if fit.inputs.censored_below is not None:
+            self.method += " These are means of the censored scores."
+        self._departures = None
+        if after_dropout != "at_random":
+            self._departures = Departures(self.correction, after_dropout, deaths_traced)
+            self.method = f"{self._departures.description} {self.method}"
+
+    def at_times(self, cells: pd.DataFrame, when: When) -> Floats:
+        values = super().at_times(cells, when)
+        if self._departures is None:
+            return values
+        return self.uncertainty.with_units(values) + self._departures.averages(cells, when)
+
+    def _means(self, given: pd.DataFrame, when: When, sample: Sample) -> Floats:
+        people, marginal, parts = sample.people, self.correction.marginal, []
+        size, width = len(people.shares), len(self.fit.inputs.terms)
+        for block in blocks(len(given), size * width // 16):
+            cells = given.iloc[block]
+            then = when.pick(np.repeat(np.arange(len(given))[block], size))
+            frame = self.enrolled.dated(crossed(cells, people.covariates), then)
+            columns, offset = self.correction.rows(frame, then)
+            columns = columns.reshape(len(cells), size, -1)
+            offset = np.broadcast_to(offset, len(frame)).reshape(len(cells), size)
+            shares = people.shares
+            if people.pooled:
+                columns, offset, shares = (shares @ columns)[:, None], (offset @ shares)[:, None], np.ones(1)
+            means, slopes = marginal.mean(Rows(columns, offset))
+            gradients = marginal.gradient(np.vecmat(slopes * shares, columns))
+            parts.append(self.uncertainty.sets(means @ shares, gradients, self._sampling(means, sample)))
+        return np.concatenate(parts)
+
+    def _sampling(self, values: Floats, sample: Sample) -> Floats | None:
+        """Each person's part in the error of an average over the covariates of those enrolled."""
+        if sample.place is None:
+            return None
+        shares = self.enrolled.weights * (sample.place >= 0)
+        return (values - (values @ sample.people.shares)[:, None])[:, sample.place] * (shares / shares.sum())
+
+    def _known(self, values: Floats, sample: Sample) -> Floats:
+        return self.uncertainty.sets(values @ sample.people.shares, people=self._sampling(values, sample))
+
+    def own_means(self, visit: int) -> Floats:
+        if self.enrolled.baseline_covariate and visit == self.enrolled.baseline:
+            return self.own_baselines()
+        values = self.correction.completed(visit).values
+        if self._departures is not None:
+            values = values + self._departures.by_person(visit)
+        return np.where(self.enrolled.countable(), values, np.nan)
+
+    def among_the_living(self, means: Floats, survival: Survival, visits: Ints) -> Floats:
+        living, known = self.uncertainty.with_units(means).copy(), self.enrolled.countable()
+        for column, visit in enumerate(visits):
+            if visit in self.correction.visits or visit != self.enrolled.baseline:
+                completed = self.correction.completed(visit)
+                for group, alive, everyone in survival.members(visit, known):
+                    living[group, column] += average(self.uncertainty, completed, alive)
+                    living[group, column] -= average(self.uncertainty, completed, everyone)
+        return living
+
+    def times_alive(self, living: Floats, survival: Survival, visits: Ints) -> Floats:
+        alive = self.uncertainty.sets(survival.alive[:, visits], people=survival.influence(visits))
+        return self.uncertainty.with_units(living) * alive
+
+    def widened(self, values: Floats, deviations: Floats, stream: int) -> Floats:
+        return self.uncertainty.widened(values, deviations)
+
+    def adjust(self, values: Floats, subgroups: Levels) -> Floats:
+        """The adjustment is part of the correction."""
+        return values
+
+    def baseline_slopes(self, means: Floats, visits: Ints) -> Floats:
+        enrolled, correction = self.enrolled, self.correction
+        places = np.array([correction.place(visit) for visit in (enrolled.baseline, *visits)])
+        variance, *covariances = correction.marginal.covariance(places[0], places)
+        arm = groups_of(enrolled, chosen_levels(enrolled, enrolled.arm))
+        shares = np.bincount(arm[arm >= 0]) / np.sum(arm >= 0)
+        return np.array(covariances)[:, None] / variance * (np.eye(len(shares)) - shares)[:, None]
+
+
+def average(
+    uncertainty: Influence, completed: Completed, shares: Floats, factor: Floats | float = 1.0
+) -> Floats:
+    """The sets of an average of people's completed scores, each times its factor."""
+    values = completed.values * factor
+    mean = shares @ values
+    return uncertainty.sets(mean, completed.gradient(shares * factor), shares * (values - mean))
