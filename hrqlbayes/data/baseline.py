@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes.data.cells import listing, numbers, text
-from hrqlbayes.data.score_rows import Timing
 from hrqlbayes.data.table import Table
+from hrqlbayes.data.timing import Timing
 from hrqlbayes.data.visits import evident_baseline
 from hrqlbayes.errors import DataError
 

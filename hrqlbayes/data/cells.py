@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,28 +50,23 @@ def listing(values: Iterable[Any], limit: int = 6) -> str:
     return shown + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
 
 
-def text(cells: pd.Series) -> pd.Series:
+def text(cells: pd.Series, blanks: Sequence[str] = BLANKS) -> pd.Series:
     """Cells as stripped text, NaN where blank. A whole number has no decimals, whatever its type."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = cells.astype(object)
     if cells.dtype.kind in "iu":
-        return cells.astype("int64[pyarrow]").astype("string[pyarrow]").astype("str")
+        whole = cells.astype("uint64[pyarrow]" if cells.dtype.kind == "u" else "int64[pyarrow]")
+        return whole.astype("string[pyarrow]").astype("str")
     if cells.dtype.kind == "f" and ((cells % 1 == 0) & (cells.abs() < 1e18)).all():
         return text(cells.astype("Int64"))
     if not isinstance(cells.dtype, pd.StringDtype):
         codes, distinct = pd.factorize(cells.map(_hashable) if cells.dtype == object else cells)
         written = pd.array([*map(_written, distinct.tolist()), None], dtype="str")
         cells = pd.Series(written.take(codes), index=cells.index, name=cells.name)
-    stripped = (
-        cells.astype("str").str.strip().str.normalize("NFC")
-        if _beyond_ascii(cells)
-        else cells.astype("str").str.strip()
-    )
-    return stripped.mask(stripped.isin(BLANKS))
-
-
-def _beyond_ascii(cells: pd.Series) -> bool:
-    return not cells.dropna().str.isascii().all()
+    stripped = cells.astype("str").str.strip()
+    if not stripped.dropna().str.isascii().all():
+        stripped = stripped.str.normalize("NFC")
+    return stripped.mask(stripped.isin(blanks))
 
 
 def _hashable(cell: Any) -> Any:

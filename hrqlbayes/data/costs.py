@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from hrqlbayes._types import Floats
+from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.data.covariates import per_person
 from hrqlbayes.data.table import Table
+from hrqlbayes.data.timing import Timing
 
 _ASK = "Give cost_coding='visit' for the cost since the visit before, or cost_coding='total'."
 
@@ -19,7 +20,25 @@ def checked_costs(table: Table, column: str) -> Floats:
     return costs
 
 
-def is_total(table: Table, costs: pd.Series, people: pd.Series, visit: np.ndarray) -> bool:
+def by_visit_or_total(
+    table: Table,
+    costs: pd.Series,
+    people: pd.Series,
+    when: Timing,
+    died: pd.Series,
+    *,
+    kept: Bools,
+    coding: str | None,
+) -> tuple[pd.Series, bool]:
+    """The costs, with a person's total in all of their rows; and whether they are totals."""
+    if coding == "total" or (coding is None and _is_total(table, costs.where(kept), people, when.index)):
+        return per_person(costs, people, table.rows, table.problems), True
+    if died.notna().any():
+        _check_none_after_death(table, costs, people, pd.Series(when.planned), died)
+    return costs, False
+
+
+def _is_total(table: Table, costs: pd.Series, people: pd.Series, visit: Ints) -> bool:
     """Whether the costs are one total a person. A column that could be read both ways is a fault."""
     order = np.argsort(visit, kind="stable")
     given = costs.iloc[order].dropna()
@@ -39,12 +58,7 @@ def is_total(table: Table, costs: pd.Series, people: pd.Series, visit: np.ndarra
     return bool(constant.all())
 
 
-def totals(table: Table, costs: pd.Series, people: pd.Series) -> pd.Series:
-    """Each person's total, in all of their rows."""
-    return per_person(costs, people, table.rows, table.problems)
-
-
-def check_none_after_death(
+def _check_none_after_death(
     table: Table, costs: pd.Series, people: pd.Series, times: pd.Series, died: pd.Series
 ) -> None:
     """Report costs of intervals that begin after death. The interval in which a person died may have one."""

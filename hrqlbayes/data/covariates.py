@@ -8,8 +8,8 @@ import pandas as pd
 
 from hrqlbayes._types import Ints
 from hrqlbayes.data.cells import listing, numbers, text
-from hrqlbayes.data.decimals import LOOKS_NUMERIC
 from hrqlbayes.data.problems import Problems, at_rows
+from hrqlbayes.data.written_numbers import LOOKS_NUMERIC
 from hrqlbayes.errors import DataError
 
 
@@ -19,7 +19,7 @@ def compact(cells: pd.Series) -> pd.Series:
         return cells
     values, words = numbers(cells)
     # Leading zeros and digits past a float's precision would be lost.
-    if cells.dtype.kind != "f" and (words.any() or cells.str.fullmatch("0[0-9]+|[0-9]{16,}").any()):
+    if cells.dtype.kind != "f" and (words.any() or cells.str.fullmatch("0[0-9]+|-?[0-9]{16,}").any()):
         return cells
     whole = ((values == np.floor(values)) & (np.abs(values) < 2**53)).all()
     return pd.Series(values.astype(np.int64) if whole else values + 0.0, index=cells.index, name=cells.name)
@@ -35,7 +35,7 @@ def not_numbers(words: pd.Series) -> str:
 
 def match_level(level: Any, levels: Sequence[Any], column: str) -> Any:
     """The level that a user means by ``level``: 1, 1.0 and "1" are the same, as are "Male" and "male"."""
-    written = text(pd.Series([level, *levels], dtype=object))
+    written = text(pd.Series([level, *levels], dtype=object), blanks=[""])
     for keys in (written.to_numpy(), numbers(written)[0], written.str.casefold().to_numpy()):
         found = np.flatnonzero(keys[1:] == keys[0])
         if len(found) == 1:

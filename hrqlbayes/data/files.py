@@ -4,8 +4,9 @@ import csv
 import io
 import os
 import re
+import zipfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Ints
-from hrqlbayes.data.cells import fold, listing
+from hrqlbayes.data.archives import check_unpacked_size, gunzip, unzip
+from hrqlbayes.data.cells import fold, listing, numbers, text
+from hrqlbayes.data.labelled_files import LABELLED, read_labelled
 from hrqlbayes.data.problems import at_rows
 from hrqlbayes.errors import DataError
 
@@ -23,14 +26,8 @@ type Source = str | os.PathLike[str] | pd.DataFrame
 #: How far down a header is looked for.
 HEADER_ROWS = 200
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-LABELLED = {
-    ".sav": "sav",
-    ".zsav": "sav",
-    ".por": "por",
-    ".dta": "dta",
-    ".sas7bdat": "sas7bdat",
-    ".xpt": "xport",
-}
+PARQUET = (".parquet", ".pq")
+TABLES = (".csv", ".tsv", ".tab", *SPREADSHEETS, *LABELLED, *PARQUET)
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,10 @@ class Grid:
     labels: dict[str, dict[Any, str]] = field(default_factory=dict)
     #: What to try when the columns are not found.
     advice: str = ""
+    #: The columns that the file declares to be nominal.
+    nominal: frozenset[str] = frozenset()
+    #: What the study should say about how the file was read.
+    notes: tuple[str, ...] = ()
 
 
 def load(source: Source, needed: Sequence[str], options: FileOptions) -> Grid:
@@ -68,19 +69,38 @@ def load(source: Source, needed: Sequence[str], options: FileOptions) -> Grid:
     path = Path(source).expanduser()
     if not os.path.isfile(path):
         raise DataError(f"There is no file {str(source)[:300]!r}.")
-    suffix = path.suffix.lower()
+    name = path.name
     try:
-        if suffix in SPREADSHEETS:
-            return _read_workbook(path, needed, options)
-        if suffix in LABELLED:
-            return _read_labelled(path, LABELLED[suffix], options)
-        if suffix in (".parquet", ".pq"):
-            return _from_frame(pd.read_parquet(path.resolve()), path.name, first_row=1)
-        return _read_text(path, needed, options)
+        if path.suffix.lower() == ".zip":
+            name, content = unzip(path, options.sheet, TABLES)
+            if options.sheet in (name, Path(name).name):
+                options = replace(options, sheet=None)
+        else:
+            name, content = gunzip(path) if path.suffix.lower() == ".gz" else (name, path.read_bytes())
+        return _read(content, name if name == path.name else f"{path.name}/{name}", needed, options)
     except DataError:
         raise
     except Exception as error:  # Each format's library has its own classes for a damaged file.
-        raise DataError(f"{path.name} cannot be read as a {suffix or 'text'} file: {error}") from error
+        raise DataError(f"{name} cannot be read as a {Path(name).suffix or 'text'} file: {error}") from error
+
+
+def _read(content: bytes, name: str, needed: Sequence[str], options: FileOptions) -> Grid:
+    suffix = Path(name).suffix.lower()
+    if suffix in SPREADSHEETS:
+        return _read_workbook(content, name, needed, options)
+    if suffix in LABELLED:
+        cells, labels, nominal = read_labelled(content, LABELLED[suffix], options.encoding)
+        return Grid(cells, np.arange(len(cells)) + 1, name, labels, nominal=nominal)
+    if suffix in PARQUET:
+        # Without nullable types, one blank would turn 64-bit ids into floats.
+        frame = pd.read_parquet(io.BytesIO(content), dtype_backend="numpy_nullable")
+        return _from_frame(frame, name, first_row=1)
+    written, encoding = _decode(content, name, options.encoding)
+    grid = _read_text(written, name, needed, options)
+    if encoding == "cp1252" and options.encoding is None:
+        note = "The file is not Unicode, and was read as Windows-1252 (cp1252). If it is not, give encoding=."
+        return replace(grid, notes=(note, *grid.notes), advice=f"{grid.advice} It was read as Windows-1252.")
+    return grid
 
 
 def _from_frame(frame: pd.DataFrame, source: str, first_row: int | None) -> Grid:
@@ -105,51 +125,77 @@ def _find_header(rows: Iterable[Iterable[Any]], needed: Sequence[str], given: in
     return position, len(wanted & names[position])
 
 
+def _further_header_rows(body: pd.DataFrame) -> int:
+    """How many rows under the header describe the columns, as Qualtrics' questions and import ids do."""
+    top = [text(cells.head(50)) for _, cells in body.items()]
+    if len(body) < 3:
+        return 0
+    for row in (0, 1):
+        if any(cells.iloc[row : row + 1].str.startswith('{"ImportId"').any() for cells in top):
+            return row + 1
+    if any(np.isfinite(numbers(cells.head(1))[0]).any() or cells[1:].eq(cells[0]).any() for cells in top):
+        return 0
+    # The row holds no number and repeats no value. It must also name every column of numbers.
+    named = [cells.notna()[0] for cells in top if cells[1:].notna().any() and not numbers(cells[1:])[1].any()]
+    return int(len(named) > 1 and all(named))
+
+
 def _below_header(cells: pd.DataFrame, first_row: int, source: str, advice: str) -> Grid:
     body = cells.iloc[1:].reset_index(drop=True).set_axis(cells.iloc[0].fillna("").tolist(), axis=1)
-    advice = f"Row {first_row} was taken as the header; {advice}"
-    return Grid(body.infer_objects(), np.arange(len(body)) + first_row + 1, source, advice=advice)
+    further = _further_header_rows(body)
+    rows = np.arange(len(body)) + first_row + 1
+    return Grid(
+        body.iloc[further:].reset_index(drop=True).infer_objects(),
+        rows[further:],
+        source,
+        advice=f"Row {first_row} was taken as the header; {advice}",
+        notes=(f"Taken as part of the header: {at_rows(rows[:further])}.",) if further else (),
+    )
 
 
-def _decode(path: Path, encoding: str | None) -> str:
+def _decode(content: bytes, name: str, encoding: str | None) -> tuple[str, str]:
+    """The text, and the encoding in which it was read."""
     if encoding is not None:
-        return path.read_bytes().decode(encoding)
+        return content.decode(encoding), encoding
     from charset_normalizer import from_bytes
 
     # Left to choose among all code pages, it takes Western European text for Central European. Left to
     # score the text, it takes UTF-8 with a minus or a euro sign for Windows-1252. Scoring one byte, it takes
     # the first that decodes the whole file.
     match = from_bytes(
-        path.read_bytes(),
+        content,
         cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
         threshold=np.inf,
         steps=1,
         chunk_size=1,
     ).best()
     if match is None:
-        raise DataError(f"{path.name} is not UTF-8, UTF-16 or Windows-1252 text. Give its encoding=.")
-    return str(match)
+        raise DataError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Give its encoding=.")
+    return str(match), match.encoding
 
 
-def _read_text(path: Path, needed: Sequence[str], options: FileOptions) -> Grid:
-    content = _decode(path, options.encoding).lstrip("\ufeff").rstrip("\x1a")
+def _read_text(content: str, name: str, needed: Sequence[str], options: FileOptions) -> Grid:
+    content = content.lstrip("\ufeff").rstrip("\x1a")
     if "\0" in content:
         raise DataError(
-            f"{path.name} is not text. Give its encoding= (such as 'utf-16-le'), or the extension of its "
+            f"{name} is not text. Give its encoding= (such as 'utf-16-le'), or the extension of its "
             f"format: {', '.join([*SPREADSHEETS, *LABELLED, '.parquet'])}."
         )
     lines = list(islice(io.StringIO(content, newline=None), max(HEADER_ROWS, options.header or 0)))
     position, found = _find_header((re.split('[,;\t|"]', line) for line in lines), needed, options.header)
     if found < 0:
-        raise DataError(f"{path.name} is empty.")
+        raise DataError(f"{name} is empty.")
     sniffer = csv.Sniffer()
     # A comma is the likeliest of these to be part of a column's name.
     sniffer.preferred = ["\t", ";", "|", ","]
+    one_column = (
+        "\t" if len(needed) == 1 and fold(lines[position].replace('"', "")) == fold(needed[0]) else None
+    )
     try:
-        sep = options.sep or sniffer.sniff(lines[position], delimiters="\t;|,").delimiter
+        sep = options.sep or one_column or sniffer.sniff(lines[position], delimiters="\t;|,").delimiter
     except csv.Error:
         raise DataError(
-            f"{path.name}: row {position + 1} ({lines[position].strip()[:80]!r}) is not a header that names "
+            f"{name}: row {position + 1} ({lines[position].strip()[:80]!r}) is not a header that names "
             f"{listing(needed)}. Give the separator as sep=, or the header's row number as header=."
         ) from None
     if len(sep) != 1:
@@ -165,56 +211,50 @@ def _read_text(path: Path, needed: Sequence[str], options: FileOptions) -> Grid:
         )  # fmt: skip
     except pd.errors.ParserError as error:
         if line := re.search(r"fields in line (\d+)", str(error)):
-            raise DataError(f"{path.name}: row {int(line[1]) + position}: {overflow}") from None
+            raise DataError(f"{name}: row {int(line[1]) + position}: {overflow}") from None
         if line := re.search(r"string starting at row (\d+)", str(error)):
-            raise DataError(
-                f"{path.name}: row {int(line[1]) + position + 1}: a quote is never closed."
-            ) from None
+            raise DataError(f"{name}: row {int(line[1]) + position + 1}: a quote is never closed.") from None
         raise
     spilled = np.flatnonzero(cells.pop(width).fillna("").str.strip() != "")
     if len(spilled):
-        raise DataError(f"{path.name}: {at_rows(spilled + position + 1)}: {overflow}")
-    return _below_header(cells, position + 1, path.name, "header=, sep= and encoding= change how it is read.")
+        raise DataError(f"{name}: {at_rows(spilled + position + 1)}: {overflow}")
+    return _below_header(cells, position + 1, name, "header=, sep= and encoding= change how it is read.")
 
 
-def _read_workbook(path: Path, needed: Sequence[str], options: FileOptions) -> Grid:
-    with pd.ExcelFile(path, engine="calamine") as book:
-        names = book.sheet_names
-        if options.sheet is not None:
-            chosen = [name for i, name in enumerate(names) if options.sheet in (name, i)]
-            if not chosen:
-                raise DataError(
-                    f"{path.name} has no sheet {options.sheet!r}. Its sheets are {listing(names, 30)}."
-                )
-            names = chosen
-        sheets = {
-            name: pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False)
-            for name in names
-        }
-    headers = {
-        name: _find_header(cells.itertuples(index=False), needed, options.header)
-        for name, cells in sheets.items()
-    }
-    best = max(headers, key=lambda name: headers[name][1])
-    complete = [name for name, (_, found) in headers.items() if found == len(set(needed))]
+def _read_workbook(content: bytes, name: str, needed: Sequence[str], options: FileOptions) -> Grid:
+    sheets = _sheets(content, name, options.sheet)
+    headers = {title: _find_header(rows, needed, options.header) for title, rows in sheets.items()}
+    best = max(headers, key=lambda title: headers[title][1])
+    complete = [title for title, (_, found) in headers.items() if found == len(set(needed))]
     if len(complete) > 1:
-        raise DataError(
-            f"{path.name}: the sheets {listing(complete)} all have the columns. Choose with sheet=."
-        )
+        raise DataError(f"{name}: the sheets {listing(complete)} all have the columns. Choose with sheet=.")
     position, found = headers[best]
     if found < 0:
-        raise DataError(f"{path.name} is empty.")
-    cells = sheets[best].iloc[position:]
+        raise DataError(f"{name} is empty.")
+    cells = pd.DataFrame(sheets[best][position:], dtype=object)
+    cells.iloc[0] = text(cells.iloc[0], blanks=[""])
     advice = f"header= and sheet= (now {best!r}) change that."
-    return _below_header(cells.mask(cells == ""), position + 1, path.name, advice)
+    return _below_header(cells.mask(cells == ""), position + 1, name, advice)
 
 
-def _read_labelled(path: Path, kind: str, options: FileOptions) -> Grid:
-    import pyreadstat
+def _sheets(content: bytes, name: str, chosen: str | int | None) -> dict[str, list[list[Any]]]:
+    """The rows of each sheet, with an error such as #DIV/0! as the text that a CSV file would hold."""
+    from python_calamine import CalamineWorkbook, CellError
 
-    encoding = {"encoding": options.encoding} if options.encoding else {}
-    cells, meta = getattr(pyreadstat, f"read_{kind}")(str(path), **encoding)
-    # Stata stores four-byte floats by default; `text` gives them back as they were typed.
-    single = [name for name, stored in meta.readstat_variable_types.items() if stored == "float"]
-    cells = cells.astype({name: np.float32 for name in single if cells[name].dtype.kind == "f"})
-    return Grid(cells, np.arange(len(cells)) + 1, path.name, meta.variable_value_labels)
+    if zipfile.is_zipfile(io.BytesIO(content)):
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            check_unpacked_size(sum(item.file_size for item in archive.infolist()), name)
+    with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
+        titles = [title for i, title in enumerate(book.sheet_names) if chosen in (None, title, i)]
+        if not titles:
+            raise DataError(
+                f"{name} has no sheet {chosen!r}. Its sheets are {listing(book.sheet_names, 30)}."
+            )
+        sheets = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles}
+        return {
+            title: [
+                [cell.value if isinstance(cell, CellError) else cell for cell in row]
+                for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)
+            ]
+            for title, sheet in sheets.items()
+        }

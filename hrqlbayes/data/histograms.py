@@ -13,6 +13,9 @@ from hrqlbayes.display import PALETTE, new_figure
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+MAX_BINS = 200
+MAX_PANELS = 36
+
 
 def plot_histograms(
     panels: Mapping[str, Floats], bounds: tuple[float, float], label: str, bins: int

@@ -16,7 +16,7 @@ MAX_SHOWN = 25
 def at_rows(rows: Any) -> str:
     """'row 7' or 'rows 7, 9'."""
     distinct = np.unique(np.asarray(rows))
-    return f"row{'s' * (len(distinct) > 1)} {listing(distinct, 8)}"
+    return f"{'rows' if len(distinct) > 1 else 'row'} {listing(distinct, 8)}"
 
 
 class Problems:
@@ -30,8 +30,12 @@ class Problems:
         """Note a fault, unless ``rows`` is given and empty."""
         if rows is not None and not len(rows):
             return
-        place = [f"column {column!r}"] * (column is not None) + ([] if rows is None else [at_rows(rows)])
-        self.found.append(f"{', '.join(place)}: {message}" if place else message)
+        place = [] if column is None else [f"column {column!r}"]
+        if rows is not None:
+            place.append(at_rows(rows))
+        fault = f"{', '.join(place)}: {message}" if place else message
+        if fault not in self.found:
+            self.found.append(fault)
 
     @contextmanager
     def collect(self) -> Iterator[None]:

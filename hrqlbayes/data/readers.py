@@ -1,44 +1,36 @@
 """`read_valuations` and `read_scores`: from a file or a DataFrame to a checked study."""
 
+import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from hrqlbayes.data import costs, score_rows, valuation_rows
-from hrqlbayes.data.baseline import add_baseline_rows, declared_baseline, with_baseline_visit
+from hrqlbayes.data import valuation_rows
 from hrqlbayes.data.bounds import checked_bounds
 from hrqlbayes.data.cells import listing, matching_columns
-from hrqlbayes.data.covariates import check_spellings, compact, per_person
-from hrqlbayes.data.files import FileOptions, Source, load
+from hrqlbayes.data.choices import Choices
+from hrqlbayes.data.files import FileOptions, Grid, Source, load
 from hrqlbayes.data.instruments import Instrument, get_instrument
-from hrqlbayes.data.schemas import CHOICES, SCORES, VALUATIONS
+from hrqlbayes.data.paired_choices import with_choices
+from hrqlbayes.data.score_rows import ScoreOptions, score_parts
 from hrqlbayes.data.scores import Scores
-from hrqlbayes.data.study import canonical_order, log_of_dropped
-from hrqlbayes.data.table import Missing, Table, Where
+from hrqlbayes.data.table import Missing, Table, Where, needed_columns
+from hrqlbayes.data.timing import TimeOptions, Visits
 from hrqlbayes.data.valuations import Valuations
 from hrqlbayes.data.visits import normal_unit
 from hrqlbayes.data.weights import person_weights
 from hrqlbayes.errors import DataError
 
+_needed = needed_columns
+_WIDE = "{0: 'qol_0', 3: 'qol_3'}"
+
 
 def _check_choice(argument: str, value: Any, choices: Iterable[Any]) -> None:
     if value not in list(choices):
         raise DataError(f"{argument}={value!r} is unknown. Choose from {listing(choices)}.")
-
-
-def _needed(pairs: Iterable[tuple[str, Any]]) -> dict[str, str]:
-    """The argument that asks for each column."""
-    needed: dict[str, str] = {}
-    for argument, column in pairs:
-        if not isinstance(column, str):
-            raise DataError(f"{argument}= takes the name of a column; got {column!r}.")
-        if column in needed:
-            raise DataError(f"{argument}= and {needed[column]}= both name the column {column!r}.")
-        needed[column] = argument
-    return needed
 
 
 def read_valuations(
@@ -49,14 +41,14 @@ def read_valuations(
     state: str | Mapping[str, str] = "state",
     value: str = "value",
     bounds: tuple[float, float] = (0, 1),
-    coding: str = "utility",
-    choices: Source | None = None,
+    coding: Literal["utility", "disutility", "eqvt"] = "utility",
+    choices: Source | Choices | Mapping[str, Any] | None = None,
     weights: str | None = None,
     where: Where | None = None,
     reference: Mapping[str, Any] | None = None,
     missing: Missing = (),
     sep: str | None = None,
-    decimal: str | None = None,
+    decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
     header: int | None = None,
     sheet: str | int | None = None,
@@ -65,68 +57,105 @@ def read_valuations(
 
     Parameters
     ----------
-    source
-        A DataFrame, or the path of a CSV, TSV, Excel, SPSS, Stata, SAS or Parquet file.
-    instrument
+    source : path or pandas.DataFrame
+        A DataFrame, or the path of a CSV, TSV, Excel, SPSS, Stata, SAS or Parquet file, which may be zipped.
+    instrument : str or Instrument
         A built-in instrument's name, such as "SF-6D" or "EQ-5D-5L", or an `Instrument`.
-    respondent, value
+    respondent, value : str
         Their columns. Case and spacing may differ from the file's.
-    state
+    state : str or mapping
         The column of states, or a mapping from each dimension to its column. Columns named after the
         dimensions are used if there is no column "state".
-    bounds
+    bounds : tuple of float
         The lowest and highest possible utility, whatever the ``coding``.
-    coding
-        "utility", "disutility" (1 − utility) or "eqvt" (the response from 0 to 20).
-    choices
-        Paired choices: a source with ``respondent``, ``state_a``, ``state_b`` and ``choice`` (A or B).
-    reference
+    coding : {"utility", "disutility", "eqvt"}
+        A disutility is 1 minus the utility. "eqvt" is the response from 0 to 20.
+    choices : path, pandas.DataFrame, Choices or mapping, optional
+        The respondents' choices: a source with ``respondent``, ``state_a``, ``state_b`` and ``choice``; a
+        study from `read_choices`; or a mapping of its arguments, for choices in the same file as the values.
+    weights : str, optional
+        The column of each respondent's survey weight.
+    where : mapping, optional
+        Keep the rows with this value, or one of these values, in each column. None stands for blank.
+    reference : mapping, optional
         The reference level by column; otherwise the first in sorted order. It makes a column a factor.
-    missing
+    missing : list or mapping, optional
         Codes for no answer, such as ``[999]``, in all columns but ids; or a mapping from column to codes.
-    sep, decimal, encoding, header, sheet
-        Needed only where a file is ambiguous. ``header`` is the header's row number, counting from 1.
+        A column that is given no codes, as in ``{"region": []}``, keeps "NA" and "Unknown" as levels.
+    sep, decimal, encoding : str, optional
+        The separator, the decimal mark and the code page. Needed only where a file is ambiguous.
+    header : int, optional
+        The header's row number, counting from 1. By default it is the row that names the columns.
+    sheet : str or int, optional
+        The sheet of a workbook, or the file in a zip archive, if several could be meant.
+
+    Returns
+    -------
+    Valuations
+        The checked study. Print it to see what was understood.
 
     Raises
     ------
     DataError
         With all the problems found, and their rows.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> study = hb.read_valuations(hb.example_path("eq5d"), instrument="EQ-5D-5L", bounds=(-1, 1))
+    >>> study.n_people, len(study.frame)
+    (300, 3000)
     """
     instrument, bounds = get_instrument(instrument), checked_bounds(bounds)
     _check_choice("coding", coding, valuation_rows.CODINGS)
-    _needed([("respondent", respondent), ("value", value)])
+    columns = {"respondent": respondent, "value": value} | ({} if weights is None else {"weights": weights})
     states = valuation_rows.state_columns(state, instrument)
-    columns = VALUATIONS.columns(respondent=respondent, value=value, state=None)
-    if weights is not None:
-        columns["weights"] = weights
-    grid = load(source, [*columns.values(), *states], FileOptions(sep, encoding, header, sheet))
+    grid = load(
+        source, [*needed_columns(columns.items()), *states], FileOptions(sep, encoding, header, sheet)
+    )
     headers = grid.cells.columns
     by_dimension = all(matching_columns(headers, code) for code in instrument.dimensions)
     if state == "state" and by_dimension and not matching_columns(headers, state):
         states = list(instrument.dimensions)
-    needed = _needed([*columns.items(), *(("state", column) for column in states)])
+    needed = needed_columns([*columns.items(), *(("state", column) for column in states)])
     table = Table(
-        grid, needed, ids=[respondent], states=states, missing=missing, decimal=decimal, where=where
+        grid,
+        needed,
+        ids=[respondent],
+        states=states,
+        missing=missing,
+        decimal=decimal,
+        where=where,
+        reference=reference,
     )
     tables = valuation_rows.value_tables(table, columns, states, instrument, coding, bounds)
     references = table.reference(reference, tables["rows"])
     if weights is not None:
         tables["weights"] = person_weights(table, weights, table.identifiers(respondent))
     if choices is not None:
+        codes = () if isinstance(missing, Mapping) else missing
         with table.problems.collect():
-            general = () if isinstance(missing, Mapping) else missing
-            pairs, person = _choices_table(choices, respondent, general, FileOptions(encoding=encoding))
-            valuers = tables["rows"]["respondent"]
-            tables["choices"], dropped = valuation_rows.choice_tables(pairs, person, instrument, valuers)
-            tables["dropped"] = pd.concat([tables["dropped"], dropped], ignore_index=True)
-            if weights is not None:
-                others = ~pairs.identifiers(person).isin(tables["weights"]["person"])
-                if others.any():
-                    column = pairs.find(weights, "set by weights=, for those who only made choices")
-                    theirs = person_weights(pairs, column, pairs.identifiers(person).where(others))
-                    tables["weights"] = pd.concat([tables["weights"], theirs], ignore_index=True)
-            pairs.problems.source = f"choices= ({pairs.source})"
-            pairs.problems.check()
+            if isinstance(choices, Mapping):
+                of_file = {
+                    "sep": sep,
+                    "decimal": decimal,
+                    "encoding": encoding,
+                    "header": header,
+                    "sheet": sheet,
+                }
+                shared = {"instrument": instrument, "respondent": respondent, "missing": codes}
+                choices = _read_choices(
+                    shared | ({} if "source" in choices else {"source": source, **of_file}), choices
+                )
+            tables = with_choices(
+                tables,
+                choices,
+                instrument,
+                respondent=respondent,
+                weights=weights,
+                missing=codes,
+                encoding=encoding,
+            )
     table.problems.check()
     meta = {
         "source": table.source,
@@ -137,27 +166,27 @@ def read_valuations(
         "reference": references,
         "orders": {name: order for name, order in table.orders.items() if name not in needed},
         "instrument": instrument.to_dict(),
-        "notes": table.notes,
+        **({} if weights is None else {"weights": weights}),
+        **table.understood(),
     }
-    if weights is not None:
-        meta["weights"] = weights
     return Valuations(meta, tables)
 
 
-def _choices_table(
-    source: Source, respondent: str, missing: Missing, options: FileOptions
-) -> tuple[Table, str]:
-    """The table, and its column of ids: named as among the values, or "respondent"."""
-    grid = load(source, list(CHOICES.columns(respondent=None).values()), options)
-    person = respondent if matching_columns(grid.cells.columns, respondent) else "respondent"
-    needed = dict.fromkeys(CHOICES.columns(respondent=person).values(), "choices")
-    return Table(grid, needed, ids=[person], states=["state_a", "state_b", "choice"], missing=missing), person
+def _read_choices(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Choices:
+    from hrqlbayes.data.choice_reader import read_choices
+
+    known = inspect.signature(read_choices).parameters
+    if unknown := [key for key in given if key not in known]:
+        raise DataError(
+            f"choices= takes the arguments of read_choices, {listing(known, 30)}; got {unknown[0]!r}."
+        )
+    return read_choices(**{**defaults, **given})
 
 
 def read_scores(
     source: Source,
     *,
-    subject: str = "subject",
+    subject: str | None = "subject",
     time: str | None = "time",
     score: str = "score",
     bounds: tuple[float, float] = (0, 1),
@@ -166,21 +195,23 @@ def read_scores(
     death: str | None = None,
     cluster: str | None = None,
     arm: str | None = None,
-    baseline: Any = None,
+    baseline: str | float | Literal[False] | None = None,
     baseline_score: str | None = None,
-    cost: str | None = None,
-    cost_coding: str | None = None,
+    cost: str | Mapping[Any, str] | None = None,
     weights: str | None = None,
     where: Where | None = None,
     reference: Mapping[str, Any] | None = None,
     missing: Missing = (),
-    visits: score_rows.Visits | None = None,
+    visits: Visits | None = None,
+    start: str | None = None,
+    window: float | Mapping[Any, float] | None = None,
     wide: Mapping[Any, str] | None = None,
-    repeats: str = "error",
+    repeats: Literal["error", "first", "last", "nearest"] = "error",
     date_format: str | None = None,
-    death_coding: str | None = None,
+    death_coding: Literal["time", "flag"] | None = None,
+    cost_coding: Literal["visit", "total"] | None = None,
     sep: str | None = None,
-    decimal: str | None = None,
+    decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
     header: int | None = None,
     sheet: str | int | None = None,
@@ -189,197 +220,172 @@ def read_scores(
 
     Parameters
     ----------
-    source
-        A DataFrame, or the path of a CSV, TSV, Excel, SPSS, Stata, SAS or Parquet file.
-    subject, score
-        Their columns. Case and spacing may differ from the file's.
-    time
-        The column of visits: numbers, names such as "baseline" and "month 3", or dates, which become the
-        time since the person's first date. None for cross-sectional data.
-    bounds
+    source : path or pandas.DataFrame
+        A DataFrame, or the path of a CSV, TSV, Excel, SPSS, Stata, SAS or Parquet file, which may be zipped.
+    subject : str or None
+        The column of ids. Case and spacing may differ from the file's, here and below. With None, each row
+        of a wide or one-visit table is a person.
+    time : str or None
+        The column of visits: numbers, names such as "baseline" and "month 3", or dates. None for
+        cross-sectional data.
+    score : str
+        The column of scores.
+    bounds : tuple of float
         The ends of the scale, not the range of the sample.
-    time_unit
-        "days", "weeks", "months" or "years". QALYs need it.
-    utility
+    time_unit : {"days", "weeks", "months", "years"}, optional
+        The unit of the visits' times. QALYs need it.
+    utility : bool
         Whether the scores are utilities (dead is 0, full health 1). QALYs need it.
-    death
+    death : str, optional
         A column with each person's time or date of death, blank if not known to have died; or one that
         says in each row whether the person was dead at that visit.
-    cluster, arm
+    cluster, arm : str, optional
         The columns of the cluster and of the randomised allocation. ``arm`` needs an entry in ``reference``.
-    reference
+    baseline : str, float or False, optional
+        The visit that is the baseline, or False if there is none. By default it is the visit that is named
+        so or lies at time 0.
+    baseline_score : str, optional
+        The column of each person's baseline score, where the rows are follow-ups. It becomes a visit at
+        time 0.
+    cost : str or mapping, optional
+        The column of the cost since the visit before, or of one total a person. With ``wide``, it may map
+        each visit to its column.
+    weights : str, optional
+        The column of each person's survey weight.
+    where : mapping, optional
+        Keep the rows with this value, or one of these values, in each column. None stands for blank.
+    reference : mapping, optional
         The reference level by column; otherwise the first in sorted order. It makes a column a factor.
-    missing
-        Codes for no answer, such as ``[999]``, in all columns but ids; or a mapping from column to codes.
-    visits
+    missing : list or mapping, optional
+        Codes for no answer, such as ``[999]``; or a mapping from column to codes. A list leaves ids alone,
+        and asks before it blanks what may be a time or a death. A column that is given no codes, as in
+        ``{"region": []}``, keeps "NA" and "Unknown" as levels.
+    visits : list or mapping, optional
         The visits in order, or a mapping from each to its time. For dates, the planned times: each date
         goes to the nearest.
-    wide
+    start : str, optional
+        The column of each person's time 0, such as the date of randomisation; or "first" if everyone's
+        first date is their baseline.
+    window : float or mapping, optional
+        How far a date or time may lie from its planned visit, in ``time_unit``: one number, or one for each
+        visit. By default, half the gap to the next visit. Rows further off are left out and counted.
+    wide : mapping, optional
         For a table with one row a person: a mapping from each visit to the column of its scores. ``time``
         and ``score`` then name the two new columns.
-    repeats
-        What a repeated person and visit is: an "error", or a row to drop, keeping the "first" or "last".
-    date_format, death_coding
-        Needed only where ambiguous: a format such as "%d/%m/%Y", or "excel" for day numbers;
-        and "time" or "flag".
-    sep, decimal, encoding, header, sheet
-        Needed only where a file is ambiguous. ``header`` is the header's row number, counting from 1.
+    repeats : {"error", "first", "last", "nearest"}
+        Which of a person's scores at one visit to keep. "nearest" takes the date closest to the planned time.
+    date_format : str, optional
+        Needed only where dates are ambiguous: a format such as "%d/%m/%Y"; or "excel", "sas" or "stata"
+        for their day numbers.
+    death_coding : {"time", "flag"}, optional
+        Needed only where the column of deaths could be read both ways.
+    cost_coding : {"visit", "total"}, optional
+        Needed only where the column of costs could be read both ways.
+    sep, decimal, encoding : str, optional
+        The separator, the decimal mark and the code page. Needed only where a file is ambiguous.
+    header : int, optional
+        The header's row number, counting from 1. By default it is the row that names the columns.
+    sheet : str or int, optional
+        The sheet of a workbook, or the file in a zip archive, if several could be meant.
+
+    Returns
+    -------
+    Scores
+        The checked study. Print it to see what was understood.
 
     Raises
     ------
     DataError
         With all the problems found, and their rows.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import hrqlbayes as hb
+    >>> rows = pd.DataFrame({"before": [0.2, 0.5], "after": [0.7, 0.8]})
+    >>> study = hb.read_scores(rows, subject=None, wide={"baseline": "before", "6 months": "after"})
+    >>> study.baseline, study.visit_times.tolist(), study.time_unit
+    ('baseline', [0.0, 6.0], 'months')
     """
-    bounds, unit = checked_bounds(bounds), normal_unit(time_unit)
-    _check_choice("repeats", repeats, ("error", "first", "last"))
+    bounds = checked_bounds(bounds)
+    _check_choice("repeats", repeats, ("error", "first", "last", "nearest"))
     _check_choice("death_coding", death_coding, (None, "time", "flag"))
+    _check_choice("cost_coding", cost_coding, (None, "visit", "total"))
     _check_choice("utility", utility, (True, False))
-    if pd.api.types.is_list_like(score):
-        raise DataError("score= takes one column. For a column a visit, give wide={0: 'qol_0', 3: 'qol_3'}.")
-    _needed([("subject", subject), ("score", score)])
     if utility and bounds[1] > 1:
         raise DataError(
             f"utility=True does not suit bounds={bounds}: a utility is at most 1, "
             "and a rescaled score is not one."
         )
-    if wide is not None and not (isinstance(wide, Mapping) and wide and time):
-        raise DataError(
-            "wide= maps each visit to its column, as in {0: 'qol_0', 3: 'qol_3'}, and needs a name as time=."
-        )
-    columns = SCORES.columns(subject=subject, time=time, score=score, arm=arm, cluster=cluster, death=death)
-    _check_choice("cost_coding", cost_coding, (None, "visit", "total"))
-    optional = {"baseline_score": baseline_score, "cost": cost, "weights": weights}
-    optional = {role: column for role, column in optional.items() if column is not None}
-    columns |= {role: str(column) for role, column in optional.items()}
-    if time is None and (baseline_score is not None or baseline not in (None, False)):
-        raise DataError("A baseline needs visits. Give time=, or wide={0: 'before', 6: 'after'}.")
+    timing = TimeOptions(
+        normal_unit(time_unit), visits=visits, start=start, window=window, date_format=date_format
+    )
+    by_visit = _wide_columns(subject=subject, time=time, score=score, wide=wide, cost=cost)
+    if time is None and (baseline_score is not None or not (baseline is None or baseline is False)):
+        raise DataError(f"A baseline needs visits. Give time=, or wide={_WIDE}.")
     if baseline_score is not None and baseline is False:
         raise DataError("baseline_score= gives a baseline, and baseline=False says that there is none.")
-    asked = [(a, c) for a, c in columns.items() if not (wide and a in ("time", "score"))]
-    needed = _needed([*asked, *(("wide", column) for column in (wide or {}).values())])
-    grid = load(source, list(needed), FileOptions(sep, encoding, header, sheet))
-    if time and not wide and not any(matching_columns(grid.cells.columns, name) for name in (time, score)):
-        advice = f"For a column a visit, give wide={{0: 'qol_0', 3: 'qol_3'}}. {grid.advice}"
-        grid = replace(grid, advice=advice.strip())
-    ids = [subject, *([cluster] if cluster else [])]
-    table = Table(grid, needed, ids=ids, missing=missing, decimal=decimal, where=where)
-
-    zero_is_dead = utility and death is not None
-    parts = [score_rows.checked_scores(table, c, bounds, zero_is_dead) for c in (wide or {0: score}).values()]
-    if wide:
-        score_rows.lengthen(table, wide, str(time), score, parts)
-        table.orders[str(time)] = [str(visit) for visit in wide]
-    scores, people = np.concatenate(parts), table.identifiers(subject)
-    when = score_rows.Timing(pd.Series(np.zeros(len(people))), [0], [0.0], unit)
-    if time is not None:
-        try:
-            when = score_rows.timing(table, time, people, unit, visits, date_format)
-        except DataError as error:
-            table.problems.add(str(error))
-            table.problems.check()
-        table.report(
-            time, table.frame[time].isna() & ~np.isnan(scores), "the visit is blank. Fill it in on every row."
-        )
-    table.report(subject, people.isna() & ~np.isnan(scores), "the id is blank. Fill it in on every row.")
-    placed = people.notna().to_numpy() & (when.index >= 0)
-    repeated = score_rows.repeated_rows(table, subject, people, when, repeats)
-
-    frame = pd.DataFrame({subject: people, **table.others([subject])})
-    dead = np.zeros(len(frame), dtype=bool)
-    if death is not None and when.visits:
-        with table.problems.collect():
-            frame[death], dead = score_rows.deaths(
-                table, death, people, when, scores, utility, death_coding, date_format
-            )
-        table.report(
-            score,
-            (scores == 0) & ~dead & (bounds[0] > 0),
-            "{} lies outside bounds=, and the person is alive.",
-        )
-    frame[score] = np.where(dead, np.nan, scores)
-    if time is not None:
-        frame[time] = when.cells
-    for column in filter(None, (arm, cluster)):
-        frame[column] = _allocation(
-            table, table.identifiers(column) if column != arm else frame[column], people, placed
-        )
-    declared: dict[str, Any] = dict(optional)
-    if cost is not None:
-        frame[cost] = costs.checked_costs(table, cost)
-        counted = frame[cost].where(placed & ~repeated)
-        total = cost_coding == "total" if cost_coding else costs.is_total(table, counted, people, when.index)
-        declared["cost_is_total"] = total
-        if total:
-            frame[cost] = costs.totals(table, frame[cost], people)
-        elif death is not None and when.times is not None and not table.problems.found:
-            times = pd.Series(np.append(when.times, np.nan)[when.index])
-            costs.check_none_after_death(table, frame[cost], people, times, frame[death])
-    if baseline_score is not None:
-        given = pd.Series(
-            score_rows.checked_scores(table, baseline_score, bounds, False), name=baseline_score
-        )
-        frame[baseline_score] = per_person(given, people, table.rows, table.problems)
-    extra = {} if weights is None else {"weights": person_weights(table, weights, people)}
-    if frame[score].isna().all() and not table.problems.found:
-        table.problems.add("there is no score.", score)
-
-    rows, numbers = frame[placed & ~repeated].reset_index(drop=True), table.rows[placed & ~repeated]
-    if baseline is not None:
-        with table.problems.collect():
-            declared["baseline"] = declared_baseline(baseline, when, table.labels.get(str(time), {}))
-    if baseline_score is not None and not table.problems.found:
-        if baseline is None:
-            when, declared["baseline"] = with_baseline_visit(when, baseline_score)
-        by_visit = [cost] if cost is not None and not declared["cost_is_total"] else []
-        rows, numbers = add_baseline_rows(
-            table, rows, numbers, columns=columns, label=declared["baseline"], not_copied=by_visit
-        )
-    visit = 0 if time is None else pd.Index(when.visits).get_indexer(rows[time])
-    order = canonical_order(pd.DataFrame({"person": rows[subject], "visit": visit}), ["person", "visit"])
-    rows = rows.iloc[order].reset_index(drop=True)
-    for column in filter(None, (time, arm)):
-        if rows[column].dtype.kind == "f":
-            rows[column] = compact(rows[column])
-    references = table.reference(reference, rows)
-    if arm is not None and not matching_columns(reference or {}, arm):
-        levels = listing(sorted(rows[arm].dropna().unique()))
-        table.problems.add(f"arm= needs its control: give reference={{{arm!r}: ...}} with one of {levels}.")
-    table.problems.check()
-
-    orders = {
-        name: order
-        for name, order in table.orders.items()
-        if name not in (subject, time, score, death, cluster)
+    optional = {
+        "subject": subject,
+        "time": time,
+        "arm": arm,
+        "cluster": cluster,
+        "death": death,
+        "start": timing.start_column,
+        "baseline_score": baseline_score,
+        "cost": "cost" if "cost" in by_visit else cost,
+        "weights": weights,
     }
-    if time is not None and rows[time].dtype == "str":
-        orders[time] = when.visits
-    meta = {
-        "source": table.source,
-        "person": subject,
-        "outcome": score,
-        "bounds": list(bounds),
-        "reference": references,
-        "orders": orders,
-        **{role: columns.get(role) for role in ("time", "arm", "cluster", "death")},
-        "time_unit": when.unit,
-        "utility": bool(utility),
-        "visits": when.visits,
-        "visit_times": when.times,
-        "notes": table.notes,
-        **declared,
-    }
-    reasons = np.select([repeated, dead, np.isnan(scores)], ["repeated visit", "dead", "missing score"], "")
-    dropped = log_of_dropped(table.rows, people, reasons)
-    source_rows = pd.DataFrame({"row": numbers[order]})
-    return Scores(meta, {"rows": rows, "source_rows": source_rows, "dropped": dropped, **extra})
+    declared = [("score", score), *((role, name) for role, name in optional.items() if name is not None)]
+    columns = {role: name for name, role in needed_columns(declared).items()}
+    made = [*by_visit, "time"] if by_visit else []
+    asked = [(role, name) for role, name in declared if role not in made]
+    asked += [
+        ("wide" if role == "score" else role, name) for role in by_visit for name in by_visit[role].values()
+    ]
+    needed = needed_columns(asked)
 
-
-def _allocation(table: Table, cells: pd.Series, people: pd.Series, placed: np.ndarray) -> pd.Series:
-    """An arm or a cluster: one for each person, on all of their rows."""
-    if cells.dtype == "str":
-        check_spellings(cells, table.rows, table.problems)
-    filled = per_person(cells, people, table.rows, table.problems)
-    table.report(
-        str(cells.name), filled.isna() & placed, "it is blank in all of a person's rows. Fill it in."
+    grid = _with_advice(load(source, list(needed), FileOptions(sep, encoding, header, sheet)), needed)
+    ids = [name for name, role in needed.items() if role in ("subject", "cluster")]
+    table = Table(grid, needed, ids=ids, missing=missing, decimal=decimal, where=where, reference=reference)
+    if subject is None:
+        taken = matching_columns([*table.frame.columns, *columns.values()], "subject")
+        columns["subject"] = "subject (row)" if taken else "subject"
+        table.frame[columns["subject"]] = np.arange(len(table.frame)) + 1
+    options = ScoreOptions(
+        columns=columns,
+        wide=by_visit,
+        bounds=bounds,
+        utility=bool(utility),
+        time=timing,
+        baseline=baseline,
+        repeats=repeats,
+        death_coding=death_coding,
+        cost_coding=cost_coding,
+        reference=reference,
     )
-    return filled
+    return Scores(*score_parts(table, options))
+
+
+def _wide_columns(
+    *, subject: Any, time: Any, score: Any, wide: Any, cost: Any
+) -> dict[str, Mapping[Any, str]]:
+    """By role, the column of each visit; nothing for a table with a row a visit."""
+    if pd.api.types.is_list_like(score):
+        raise DataError(f"score= takes one column. For a column a visit, give wide={_WIDE}.")
+    if wide is None:
+        if subject is None and time is not None:
+            raise DataError("subject=None makes each row a person, so it needs wide= or time=None.")
+        return {}
+    if not (isinstance(wide, Mapping) and wide and time):
+        raise DataError(f"wide= maps each visit to its column, as in {_WIDE}, and needs a name as time=.")
+    return {"score": wide, "cost": cost} if isinstance(cost, Mapping) else {"score": wide}
+
+
+def _with_advice(grid: Grid, needed: Mapping[str, str]) -> Grid:
+    """The grid, with what to try if it has a column a visit or no ids."""
+    absent = {role for name, role in needed.items() if not matching_columns(grid.cells.columns, name)}
+    advice = [f"For a column a visit, give wide={_WIDE}."] if {"time", "score"} <= absent else []
+    if "subject" in absent:
+        advice.append("If each row is a person, give subject=None.")
+    return replace(grid, advice=" ".join([*advice, grid.advice]).strip())

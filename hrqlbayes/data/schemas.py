@@ -15,6 +15,7 @@ class Field:
     name: str
     type: str
     description: str
+    #: Its cells in the example, if it is in it.
     examples: tuple[Any, ...]
     #: Whether a blank cell is an error. Otherwise the row is dropped and counted.
     filled: bool = False
@@ -32,21 +33,15 @@ class Schema:
     fields: tuple[Field, ...]
     key: tuple[str, ...] = ()
 
-    def __getitem__(self, name: str) -> Field:
-        return next(field for field in self.fields if field.name == name)
-
-    def columns(self, **names: str | None) -> dict[str, str]:
-        """Each field by its column in the user's table. A field named as None is left out."""
-        chosen = {f.name: names.get(f.name, None if f.optional else f.name) for f in self.fields}
-        return {field: column for field, column in chosen.items() if column is not None}
-
     def files(self) -> dict[str, str]:
         """A Frictionless Table Schema and an example, by file name."""
         fields = [
             {
                 "name": field.name,
                 "type": field.type,
-                "description": "Optional column. " * field.optional + field.description,
+                "description": f"Optional column. {field.description}"
+                if field.optional
+                else field.description,
                 "constraints": {"required": field.filled}
                 | ({"enum": list(field.allowed)} if field.allowed else {}),
             }
@@ -58,7 +53,7 @@ class Schema:
             "fields": fields,
             "missingValues": BLANKS,
         }
-        rows = zip(*[(field.name, *field.examples) for field in self.fields], strict=True)
+        rows = zip(*[(field.name, *field.examples) for field in self.fields if field.examples], strict=True)
         return {
             f"{self.name}.schema.json": json.dumps(
                 schema | ({"primaryKey": self.key} if self.key else {}), indent=2
@@ -69,6 +64,7 @@ class Schema:
 
 
 _ID = "The person's id. It is text, so 007 stays 007."
+_WEIGHT = "The person's survey weight, which is positive."
 _IDS = ("001", "001", "001", "002", "002", "002")
 _STATE = "A health state: one level a dimension, such as 11121."
 
@@ -81,6 +77,7 @@ VALUATIONS = Schema(
         Field(
             "value", "number", "The value, in the declared coding and bounds.", (0.95, 0.6, 0.1, 1, 0.35, 0)
         ),
+        Field("weights", "number", _WEIGHT, (), optional=True),
     ),
 )
 CHOICES = Schema(
@@ -107,6 +104,18 @@ SCORES = Schema(
         Field(
             "death", "any", "The time of death, in the unit of time.", ("",) * 3 + (7.5,) * 3, optional=True
         ),
+        Field("start", "any", "The person's time 0, such as the date of randomisation.", (), optional=True),
+        Field(
+            "baseline_score", "number", "The score at baseline, where rows are follow-ups.", (), optional=True
+        ),
+        Field(
+            "cost",
+            "number",
+            "The cost since the visit before, or the person's total.",
+            (90, 1250, 0, 0, 310, 4800),
+            optional=True,
+        ),
+        Field("weights", "number", _WEIGHT, (), optional=True),
     ),
     key=("subject", "time"),
 )

@@ -1,4 +1,4 @@
-"""Checks the parts of a table of scores: the scale, the visits, repeats and deaths."""
+"""Checks a table of scores, step by step, and makes the tables of a study from it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,41 +8,127 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Bools, Floats
+from hrqlbayes.data import costs, stacked
+from hrqlbayes.data.baseline import add_baseline_rows, declared_baseline, with_baseline_visit
 from hrqlbayes.data.bounds import within
-from hrqlbayes.data.cells import flags, listing, matching_columns, numbers, text
-from hrqlbayes.data.covariates import compact, per_person
+from hrqlbayes.data.cells import listing, matching_columns, text
+from hrqlbayes.data.covariates import check_spellings, compact, per_person
+from hrqlbayes.data.deaths import deaths, flagged_dead
+from hrqlbayes.data.repeats import repeated_rows
+from hrqlbayes.data.study import canonical_order, log_of_dropped
 from hrqlbayes.data.table import Table
-from hrqlbayes.data.visits import elapsed, looks_like_dates, parse_dates, schedule
+from hrqlbayes.data.timing import TimeOptions, Timing, check_first_dates, timing
+from hrqlbayes.data.weights import person_weights
 from hrqlbayes.errors import DataError
-
-type Visits = Sequence[Any] | Mapping[Any, float]
 
 
 @dataclass(frozen=True)
-class Timing:
-    """The time column as the study will hold it, and what it means."""
+class ScoreOptions:
+    """The arguments of `read_scores` that say what the table means."""
 
-    cells: pd.Series
-    visits: list[Any]
-    times: list[float] | None
-    unit: str | None
-    #: For dates: each row's first date of the person, and its exact time since then.
-    origins: pd.Series | None = None
-    exact: Floats | None = None
+    #: By role, such as "subject" or "cost", the column of each that is declared.
+    columns: dict[str, str]
+    #: For a table with one row a person: by role, the column of each visit.
+    wide: dict[str, Mapping[Any, str]]
+    bounds: tuple[float, float]
+    utility: bool
+    time: TimeOptions
+    baseline: Any
+    repeats: str
+    death_coding: str | None
+    cost_coding: str | None
+    reference: Mapping[str, Any] | None
 
-    @property
-    def index(self) -> np.ndarray:
-        """Each row's position in ``visits``, or -1."""
-        return pd.Index(self.visits).get_indexer(self.cells)
+
+def score_parts(table: Table, options: ScoreOptions) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+    """The settings and the tables of a study of scores. Raises a DataError with every fault."""
+    columns = options.columns
+    subject, score, time, death = (
+        columns["subject"],
+        columns["score"],
+        columns.get("time"),
+        columns.get("death"),
+    )
+    answered = table.frame[list(options.wide.get("score", {0: score}).values())].notna().any(axis=1)
+    stacked.check_one_measure(table, columns.values(), answered.to_numpy())
+    measures = _measures(table, options)
+    scores, people = measures[score], table.identifiers(subject)
+    needed = np.any([~np.isnan(values) for values in measures.values()], axis=0)
+    table.report(subject, people.isna() & needed, "the id is blank. Fill it in on every row.")
+    if death is not None and options.death_coding != "time":
+        needed |= flagged_dead(table, death)
+    when = _visits(table, people, needed, options)
+    placed = people.notna().to_numpy() & (when.index >= 0)
+    repeated = repeated_rows(table, columns, people, when, scores=scores, needed=needed, keep=options.repeats)
+
+    died, dead = _deaths(table, people, when, scores, options)
+    if time is not None:
+        # Without a plan, a cohort's time runs from each person's first date by definition.
+        unplanned = options.time.visits is None and "arm" not in columns
+        with table.problems.collect():
+            check_first_dates(
+                table, time, people, when, options.time, exempt=died.notna().to_numpy() | unplanned
+            )
+    frame = pd.DataFrame({subject: people, **table.others([subject])}).assign(**measures)
+    frame[score] = np.where(dead, np.nan, scores)
+    for column, cells in ((time, when.cells), (death, died)):
+        if column is not None:
+            frame[column] = cells
+    frame = frame.assign(**_of_people(table, frame, placed, options))
+    declared: dict[str, Any] = {r: columns[r] for r in ("baseline_score", "cost", "weights") if r in columns}
+    if (cost := columns.get("cost")) is not None:
+        frame[cost], declared["cost_is_total"] = costs.by_visit_or_total(
+            table, frame[cost], people, when, died, kept=placed & ~repeated, coding=options.cost_coding
+        )
+    tables = {"weights": person_weights(table, columns["weights"], people)} if "weights" in columns else {}
+    if frame[score][placed].isna().all() and not table.problems.found:
+        table.problems.add("there is no score at any visit.", score)
+
+    far = ~placed & (~np.isnan(when.exact) if when.exact is not None else False)
+    reasons = np.select(
+        [repeated, far & needed, dead, np.isnan(scores)],
+        ["repeated visit", "far from every visit", "dead", "missing score"],
+        "",
+    )
+    tables["dropped"] = log_of_dropped(table.rows, people, reasons)
+    kept = placed & ~repeated
+    if time is not None and when.visits:
+        # Someone who came to no planned visit was still enrolled.
+        absent = people.notna() & table.frame[time].notna() & ~people.isin(people[placed])
+        absent &= ~people.where(absent).duplicated()
+        by_visit = [name for name in measures if name == score or not declared.get("cost_is_total")]
+        frame.loc[absent, by_visit] = np.nan
+        frame.loc[absent, time] = when.visits[0]
+        kept |= absent.to_numpy()
+    rows, numbers = frame[kept].reset_index(drop=True), table.rows[kept]
+
+    if options.baseline is not None:
+        with table.problems.collect():
+            declared["baseline"] = declared_baseline(options.baseline, when, table.labels.get(str(time), {}))
+    if "baseline_score" in columns and not table.problems.found:
+        if options.baseline is None:
+            when, declared["baseline"] = with_baseline_visit(when, columns["baseline_score"])
+        by_visit = [columns["cost"]] if declared.get("cost_is_total") is False else []
+        rows, numbers = add_baseline_rows(
+            table, rows, numbers, columns=columns, label=declared["baseline"], not_copied=by_visit
+        )
+    visit = 0 if time is None else pd.Index(when.visits).get_indexer(rows[time])
+    order = canonical_order(pd.DataFrame({"person": rows[subject], "visit": visit}), ["person", "visit"])
+    tables["rows"] = rows = rows.iloc[order].reset_index(drop=True)
+    tables["source_rows"] = pd.DataFrame({"row": numbers[order]})
+    for column in filter(None, (time, columns.get("arm"))):
+        if rows[column].dtype.kind == "f":
+            rows[column] = compact(rows[column])
+    return _settings(table, rows, when, options) | declared, tables
 
 
-def checked_scores(table: Table, column: str, bounds: tuple[float, float], tolerated: Bools | bool) -> Floats:
-    """A column of scores. A 0 in a ``tolerated`` row may lie off the scale: it stands for dead."""
+def _checked_scores(table: Table, column: str, bounds: tuple[float, float], zero_is_dead: bool) -> Floats:
+    """A column of scores. A 0 that stands for dead may lie off the scale."""
     values, outside = within(table.numbers(column), bounds)
     declared = f"bounds=({bounds[0]:g}, {bounds[1]:g})"
     table.report(
         column,
-        outside & ~(tolerated & (values == 0)),
+        outside & ~(zero_is_dead & (values == 0)),
         f"{{}} lies outside {declared}. Give the scale's ends as bounds=, such as (0, 100) or (-0.594, 1); "
         "or correct it; or declare a code for no answer with missing=.",
     )
@@ -54,190 +140,130 @@ def checked_scores(table: Table, column: str, bounds: tuple[float, float], toler
     return values
 
 
-def lengthen(table: Table, wide: Mapping[Any, str], time: str, score: str, scores: Sequence[Floats]) -> None:
-    """Turn a table with a column for each visit into one with a row for each."""
-    rest = table.frame.drop(columns=list(wide.values()))
-    for argument, name in (("time", time), ("score", score)):
-        if matching_columns(rest.columns, name):
-            raise DataError(
-                f"{table.source} already has a column {name!r}. Give another name as {argument}=."
-            )
-    visits = text(pd.Series(list(wide), dtype=object))
-    table.frame = pd.concat(
-        [rest.assign(**{time: visit, score: values}) for visit, values in zip(visits, scores, strict=True)],
-        ignore_index=True,
+def _measures(table: Table, options: ScoreOptions) -> dict[str, Floats]:
+    """The scores and any costs, by column. A table with a column for each visit gets a row for each."""
+    columns, wide = options.columns, options.wide
+    zero_is_dead = options.utility and "death" in columns
+
+    def checked(role: str, column: str | None) -> Floats:
+        if column is None:
+            return np.full(len(table.frame), np.nan)
+        if role == "cost":
+            return costs.checked_costs(table, column)
+        return _checked_scores(table, column, options.bounds, zero_is_dead)
+
+    visits = list(dict.fromkeys(visit for by_visit in wide.values() for visit in by_visit))
+    measures = {}
+    for role in ("score", "cost"):
+        if role in wide:
+            measures[columns[role]] = np.concatenate([checked(role, wide[role].get(v)) for v in visits])
+        elif role in columns:
+            measures[columns[role]] = np.tile(checked(role, columns[role]), max(len(visits), 1))
+    if wide:
+        _lengthen(table, options, visits, measures)
+    return measures
+
+
+def _lengthen(
+    table: Table, options: ScoreOptions, visits: Sequence[Any], measures: dict[str, Floats]
+) -> None:
+    rest = table.frame.drop(
+        columns=[name for by_visit in options.wide.values() for name in by_visit.values()]
     )
-    table.rows = np.tile(table.rows, len(wide))
-
-
-def _dates(table: Table, column: str, date_format: str | None) -> pd.Series:
-    cells = text(table.frame[column])
-    if date_format == "excel":
-        if not looks_like_dates(cells):
-            return pd.Series(pd.to_datetime(np.floor(table.numbers(column)), unit="D", origin="1899-12-30"))
-        date_format = None
-    # Dates from a DataFrame or a spreadsheet are in ISO form by now, whatever the other column's format.
-    iso = cells.dropna().str.match(r"\d{4}-\d\d-\d\d").all()
-    dates = parse_dates(cells, None if iso else date_format)
-    table.report(
-        column,
-        cells.notna() & dates.isna(),
-        "{} is not a date like the others. Correct it, or give date_format=.",
+    for role in ("time", *options.wide):
+        if matching_columns(rest.columns, options.columns[role]):
+            remedy = "Rename it." if role == "cost" else f"Give another name as {role}=."
+            raise DataError(f"{table.source} already has a column {options.columns[role]!r}. {remedy}")
+    time, names = options.columns["time"], text(pd.Series(visits, dtype=object))
+    table.frame = pd.concat([rest.assign(**{time: name}) for name in names], ignore_index=True).assign(
+        **measures
     )
-    return dates
+    table.rows = np.tile(table.rows, len(visits))
+    table.fallback_orders[time] = names.tolist()
 
 
-def timing(
-    table: Table,
-    column: str,
-    people: pd.Series,
-    unit: str | None,
-    visits: Visits | None,
-    date_format: str | None,
-) -> Timing:
-    """Work out the visits from numbers, words or dates."""
-    if visits is not None and (isinstance(visits, str) or not np.iterable(visits) or not len(visits)):
-        raise DataError(f"visits= lists the visits in order, or maps each to its time; got {visits!r}.")
-    planned = list(visits.values() if isinstance(visits, Mapping) else () if visits is None else visits)
-    times = numbers(pd.Series(planned, dtype=object))[0]
-    cells, origins, exact = table.labelled(column), None, None
-    named = isinstance(visits, Mapping) or not np.isfinite(times).all()
-    if isinstance(visits, Mapping) and not np.isfinite(times).all():
-        raise DataError(f"visits= must map each visit to a number; got {listing(planned)}.")
-    if not named and (date_format is not None or looks_like_dates(cells)):
-        dates, unit = _dates(table, column, date_format), unit or "days"
-        origins = dates.groupby(people).transform("min")
-        exact = elapsed(dates, origins, unit)
-        nearest = exact
-        if visits is not None:
-            times = np.sort(times)
-            nearest = np.where(
-                np.isnan(exact), np.nan, times[np.searchsorted((times[1:] + times[:-1]) / 2, exact)]
-            )
-        cells, visits = pd.Series(nearest), None
-    elif (
-        column in table.labels and (cells.dtype == "str") and _keep_codes(table, column, cells, visits, unit)
-    ):
-        cells = table.frame[column]
-    values, words = numbers(cells)
-    table.report(column, np.isinf(values), "{} is not a time.")
-    # As days since 1900, these are the years 1954 to 2064.
-    if visits is None and 20_000 < pd.Series(values).min() <= pd.Series(values).max() < 60_000:
-        raise DataError(
-            f"column {column!r} seems to hold a spreadsheet's day numbers. Give date_format='excel', "
-            "or count time from the first visit."
-        )
-    if not words.any():
-        cells = pd.Series(np.where(np.isinf(values), np.nan, values))
-    labels = compact(cells.dropna().drop_duplicates()).tolist()
-    given = None if visits is None else _as_labels(table, column, cells, visits)
+def _visits(table: Table, people: pd.Series, needed: Bools, options: ScoreOptions) -> Timing:
+    column = options.columns.get("time")
+    if column is None:
+        return Timing(pd.Series(np.zeros(len(people))), [0], [0.0], options.time.unit)
+    table.report(column, table.frame[column].isna() & needed, "the visit is blank. Fill it in on every row.")
     try:
-        return Timing(cells, *schedule(labels, given, table.orders.get(column), unit), origins, exact)
+        return timing(table, column, people, needed, options.time)
     except DataError as error:
-        # Among numbers, the words are the likely mistake.
-        suspects = words if words.sum() < (~np.isnan(values)).sum() else None
-        table.problems.add(str(error), column, None if suspects is None else table.rows[suspects])
-        return Timing(cells, labels, None, unit)
-
-
-def _keep_codes(
-    table: Table, column: str, labelled: pd.Series, visits: Visits | None, unit: str | None
-) -> bool:
-    """Whether labelled codes are themselves the times, as 3 is under "3 months", or ``visits`` lists them."""
-    codes = table.frame[column]
-    if visits is not None:
-        return set(codes.dropna()) <= set(visits)
-    order = table.orders.get(column)
-    return order is not None and schedule(order, order, None, unit)[1] == sorted(codes.dropna().unique())
-
-
-def _as_labels(table: Table, column: str, cells: pd.Series, visits: Visits) -> Visits | None:
-    """The ``visits`` argument with each visit written as in the column."""
-    keys = text(pd.Series(list(visits), dtype=object))
-    spelling = (
-        {label.casefold(): label for label in cells.dropna().unique()} if cells.dtype == "str" else None
-    )
-    labels = (
-        numbers(keys)[0].tolist() if spelling is None else [spelling.get(str(k).casefold(), k) for k in keys]
-    )
-    unknown = cells.notna() & ~cells.isin(labels)
-    table.report(column, unknown, "{} is not among visits=. Add it there, or correct it.")
-    if unknown.any():
+        table.problems.add(str(error))
         table.problems.check()
-    return dict(zip(labels, visits.values(), strict=True)) if isinstance(visits, Mapping) else labels
+        raise
 
 
-def repeated_rows(table: Table, subject: str, people: pd.Series, when: Timing, repeats: str) -> Bools:
-    """The rows to drop because they repeat a person and visit; by default these are faults."""
-    index = when.index
-    keys = pd.DataFrame({"person": people, "visit": index})[people.notna().to_numpy() & (index >= 0)]
-    found = np.zeros(len(people), dtype=bool)
-    if repeats != "error":
-        found[keys.index] = keys.duplicated(keep="first" if repeats == "first" else "last")
-        return found
-    groups = keys[keys.duplicated(keep=False)].groupby(["person", "visit"], sort=False)
-    advice = "Remove the repeats, or say which row to keep with repeats='first' or repeats='last'."
-    for i, ((person, visit), group) in enumerate(groups):
-        if i == 8:
-            rest = groups.ngroup()
-            table.problems.add(
-                f"{groups.ngroups - 8:,} more are repeated.", subject, table.rows[rest.index[rest >= 8]]
+def _deaths(
+    table: Table, people: pd.Series, when: Timing, scores: Floats, options: ScoreOptions
+) -> tuple[pd.Series, Bools]:
+    died, dead = pd.Series(np.full(len(people), np.nan)), np.zeros(len(people), dtype=bool)
+    if "death" in options.columns and when.visits:
+        with table.problems.collect():
+            died, dead = deaths(
+                table,
+                options.columns["death"],
+                people,
+                when,
+                scored=~np.isnan(scores) & ~(options.utility & (scores == 0)),
+                coding=options.death_coding,
+                date_format=options.time.date_format,
             )
-            break
-        at = f" at visit {when.visits[visit]!r}" if len(when.visits) > 1 else ""
-        table.problems.add(
-            f"{person!r} is repeated{at}. {advice * (i == 0)}".strip(), subject, table.rows[group.index]
+        table.report(
+            options.columns["score"],
+            (scores == 0) & ~dead & (options.bounds[0] > 0),
+            "{} lies outside bounds=, and the person is alive.",
         )
+    return died, dead
+
+
+def _of_people(
+    table: Table, frame: pd.DataFrame, placed: Bools, options: ScoreOptions
+) -> dict[str, pd.Series]:
+    """The columns that hold one value a person, with it in all of their rows."""
+    columns, people = options.columns, frame[options.columns["subject"]]
+    found = table.recorded_once(frame.drop(columns=list(columns.values())), people)
+    for role in ("arm", "cluster"):
+        if (name := columns.get(role)) is not None:
+            cells = frame[name] if role == "arm" else table.identifiers(name)
+            if cells.dtype == "str":
+                check_spellings(cells, table.rows, table.problems)
+            found[name] = per_person(cells, people, table.rows, table.problems)
+            blank = (
+                found[name].isna()
+                & people.notna()
+                & (placed | table.frame[columns.get("time", name)].notna())
+            )
+            table.report(name, blank, "it is blank in all of a person's rows. Fill it in.")
+    if (name := columns.get("baseline_score")) is not None:
+        given = pd.Series(_checked_scores(table, name, options.bounds, zero_is_dead=False), name=name)
+        found[name] = per_person(given, people, table.rows, table.problems)
     return found
 
 
-def deaths(
-    table: Table,
-    column: str,
-    people: pd.Series,
-    when: Timing,
-    scores: Floats,
-    utility: bool,
-    coding: str | None,
-    date_format: str | None,
-) -> tuple[pd.Series, Bools]:
-    """For each row, the person's time of death (NaN if none), and whether they were dead at the visit."""
-    if when.times is None:
-        raise DataError("death= needs the times of the visits. Give them with visits={name: time, ...}.")
-    now = np.append(when.times, np.nan)[when.index] if when.exact is None else when.exact
-    cells = table.frame[column]
-    status = text(cells).str.casefold().replace({"dead": "yes", "died": "yes", "alive": "no"})
-    yes, neither = flags(status)
-    if coding is None and not neither.any() and cells.notna().any():
-        if not numbers(cells)[1].any() and (yes == cells.notna()).all():
-            raise DataError(
-                f"column {column!r} holds only 1 and blanks, which may be a time or mean dead at this "
-                "visit. Say which with death_coding='time' or death_coding='flag'."
-            )
-        coding = "flag"
-    if coding == "flag":
-        table.report(column, neither, "{} is not yes/no, true/false, dead/alive or 1/0.")
-        died = pd.Series(np.where(yes, now, np.nan)).groupby(people).transform("min")
-        table.report(
-            column, (now > died) & ~yes & cells.notna(), "alive after a visit at which the person was dead."
-        )
-    else:
-        if looks_like_dates(cells) or date_format == "excel":
-            if when.origins is None:
-                raise DataError(
-                    f"column {column!r} holds dates, but the visits do not. Give deaths in the unit of time."
-                )
-            times = elapsed(_dates(table, column, date_format), when.origins, str(when.unit))
-        else:
-            times = table.numbers(column)
-        table.report(column, times < when.times[0], "{} is before the first visit. Leave the living blank.")
-        died = per_person(pd.Series(times, name=column), people, table.rows, table.problems)
-    scored = ~np.isnan(scores) & ~(utility & (scores == 0))
-    after = (now >= died if coding == "flag" else now > died).to_numpy()
-    table.problems.add(
-        "a score after death. Correct the score or the death. The column holds the time of death, blank for "
-        "the living, or says whether the person was dead at that visit. A 0 after death needs utility=True.",
-        column,
-        table.rows[after & scored],
-    )
-    return died.astype(float), (now >= died).to_numpy() & ~scored
+def _settings(table: Table, rows: pd.DataFrame, when: Timing, options: ScoreOptions) -> dict[str, Any]:
+    columns = options.columns
+    references = table.reference(options.reference, rows)
+    if (arm := columns.get("arm")) is not None and not matching_columns(options.reference or {}, arm):
+        levels = listing(sorted(rows[arm].dropna().unique()))
+        table.problems.add(f"arm= needs its control: give reference={{{arm!r}: ...}} with one of {levels}.")
+    table.problems.check()
+    no_factors = [column for role, column in columns.items() if role != "arm"]
+    orders = {name: order for name, order in table.orders.items() if name not in no_factors}
+    if "time" in columns and rows[columns["time"]].dtype == "str":
+        orders[columns["time"]] = when.visits
+    return {
+        "source": table.source,
+        "person": columns["subject"],
+        "outcome": columns["score"],
+        "bounds": list(options.bounds),
+        "reference": references,
+        "orders": orders,
+        **{role: columns.get(role) for role in ("time", "arm", "cluster", "death")},
+        "time_unit": when.unit,
+        "utility": options.utility,
+        "visits": when.visits,
+        "visit_times": when.times,
+        **table.understood(),
+    }

@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Bools, Floats, Ints
-from hrqlbayes.data.histograms import plot_histograms
+from hrqlbayes.arguments import check_int
+from hrqlbayes.data.cells import listing
+from hrqlbayes.data.histograms import MAX_BINS, MAX_PANELS, plot_histograms
 from hrqlbayes.data.missingness import Missingness, tabulate_missingness
 from hrqlbayes.data.study import Description, Study
 from hrqlbayes.data.visits import DAYS, evident_baseline
@@ -42,6 +44,7 @@ class Scores(Study):
     """
 
     person_kind = "subject"
+    _EXPECTED_LOSSES = ("missing score", "dead")
     _RULES: ClassVar = {
         "no_scores": ("has no score at any visit", _no_scores),
         "no_baseline": ("has no score at baseline", _no_baseline),
@@ -162,15 +165,33 @@ class Scores(Study):
         times = np.inf if self.death is None else first[self.death].fillna(np.inf).to_numpy()
         return pd.Series(times, index=pd.Index(first[self.subject]), name="death_time", dtype=float)
 
+    def _schedule(self) -> str:
+        """The visits for a sentence, each name with its time."""
+        times = self.visit_times
+        visits = [f"{visit:g}" if isinstance(visit, float) else str(visit) for visit in self.visits]
+        if times is not None and isinstance(self.visits[0], str):
+            visits = [f"{visit} = {time:g}" for visit, time in zip(visits, times, strict=True)]
+        shown = 30 if isinstance(self.visits[0], str) else 12
+        listed = ", ".join(visits if len(visits) <= shown else [*visits[:3], "...", visits[-1]])
+        if times is None:
+            return f"{listed}; in that order, without times"
+        return f"{listed} {self.time_unit}" if self.time_unit else listed
+
+    def _baseline_sentence(self) -> str:
+        if self.baseline is None:
+            return (
+                "There is no baseline." if self.follow_ups_only else "No visit is known to be the baseline."
+            )
+        source = f", with the scores in {self.baseline_score}" if self.baseline_score else ""
+        return f"The baseline is visit {self.baseline!r}{source}."
+
     def _parts(self) -> Sequence[str]:
         scores, (lower, upper) = self._frame[self.score].dropna(), self.bounds
-        visits = [f"{visit:g}" if isinstance(visit, float) else str(visit) for visit in self.visits]
-        listed = ", ".join(visits if len(visits) <= 8 else [*visits[:3], "…", visits[-1]])
-        unit = f" {self.time_unit}" if self.time_unit and not isinstance(self.visits[0], str) else ""
-        when = f" at {count(len(visits), 'visit')} ({listed}{unit})" if self.time else ""
+        when = f" at {count(len(self.visits), 'visit')} ({self._schedule()})" if self.time else ""
         sentences = [
             f"{'Utilities' if self.utility else 'Scores'} ({self.score}) from {self.source}",
             f"{count(self.n_people, 'subject')} gave {count(len(scores), 'score')}{when}.",
+            *([self._baseline_sentence()] if self.time else []),
             f"The scale runs from {lower:g} ({(scores == lower).mean():.1%} of scores) "
             f"to {upper:g} ({(scores == upper).mean():.1%}).",
         ]
@@ -181,6 +202,9 @@ class Scores(Study):
             sentences.append(f"{count(self._frame[self.cluster].nunique(), 'cluster')} ({self.cluster}).")
         if self.death:
             sentences.append(f"{count(int(np.isfinite(self.death_times).sum()), 'death')}.")
+        if self.cost:
+            meaning = "one total a person" if self.cost_is_total else "each since the visit before"
+            sentences.append(f"Costs ({self.cost}): {meaning}.")
         return [*sentences, *self._understood(), *self._losses()]
 
     def describe(self) -> Description:
@@ -200,7 +224,7 @@ class Scores(Study):
             "dropped rows": len(self.dropped),
             "excluded subjects": len(self.exclusions),
         }
-        return Description(tuple(self._parts()), pd.Series(counts, name="count"), table)
+        return self._description(counts, table)
 
     def missingness(self) -> Missingness:
         """By arm and visit, how many of those enrolled gave a score, gave none, or had died.
@@ -215,17 +239,20 @@ class Scores(Study):
         Parameters
         ----------
         bins
-            The number of bars across the scale.
+            The number of bars across the scale, at most 200.
         visits
             The visits to draw. By default all of them or, of more than 12, the 12 with the most scores.
         """
+        bins = check_int("bins", bins, 1, MAX_BINS)
         scores = self._frame[self.score].dropna()
         sizes = np.bincount(self.visit_index[scores.index], minlength=len(self.visits))
         chosen = np.sort(np.argsort(-sizes, kind="stable")[:12])
         if visits is not None:
             chosen = pd.Index(self.visits).get_indexer(pd.Index(list(visits)))
-            if not len(chosen) or (chosen < 0).any():
-                raise DataError(f"visits= must list some of {self.visits}; got {visits!r}.")
+            if not 0 < len(chosen) <= MAX_PANELS or (chosen < 0).any():
+                raise DataError(
+                    f"visits= must list 1 to {MAX_PANELS} of {listing(self.visits, 12)}; got {visits!r}."
+                )
         panels = {}
         for i in chosen:
             visit = self.visits[i]

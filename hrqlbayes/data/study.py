@@ -15,11 +15,27 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from hrqlbayes._types import Bools, Ints
+from hrqlbayes.caveats import FAILED_CHECK, Caveat
 from hrqlbayes.data.cells import find_column, flags, listing, text
 from hrqlbayes.data.covariates import typed
 from hrqlbayes.data.problems import at_rows
 from hrqlbayes.display import Printable, count
 from hrqlbayes.errors import DataError, StorageError
+
+_ROLES = (
+    "person",
+    "outcome",
+    "state",
+    "time",
+    "arm",
+    "cluster",
+    "death",
+    "cost",
+    "weights",
+    "baseline_score",
+)
+_COLUMNS_SHOWN = 20
+_LARGE_LOSS = 0.1
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -29,6 +45,9 @@ class Description(Printable):
     sentences: tuple[str, ...]
     counts: pd.Series
     table: pd.DataFrame
+    #: Those of the ``sentences`` that count dropped rows and excluded people, and that list the columns.
+    losses: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
 
     def _parts(self) -> Sequence[str | pd.DataFrame]:
         return [*self.sentences, self.table]
@@ -57,6 +76,9 @@ class Study(Printable):
     person_kind: ClassVar[str]
     #: By name, the reason that is logged and a function that gives the ids of the people concerned.
     _RULES: ClassVar[Mapping[str, tuple[str, Callable[[Any], Iterable[str]]]]]
+
+    #: Reasons to drop a row that belong to this kind of study, and so are no cause for a caveat.
+    _EXPECTED_LOSSES: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, meta: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> None:
         nobody = pd.DataFrame({"person": [], "reason": []}, dtype="str")
@@ -186,6 +208,8 @@ class Study(Printable):
         it holds words, is an ordered categorical, has labelled codes or has an entry in ``reference``.
         """
         found = self._find(name)
+        if found in self._meta.get("doubts", {}) and found not in self._meta["reference"]:
+            raise DataError(f"{self.source}: column {found!r}: {self._meta['doubts'][found]}")
         if found not in self._columns:
             self._columns[found] = typed(
                 self._frame[found],
@@ -292,8 +316,45 @@ class Study(Printable):
 
     def _understood(self) -> list[str]:
         """What the reader made of the source."""
-        weighted = [f"Weighted by {self._meta['weights']}."] if "weights" in self._meta else []
-        return [*weighted, *self._meta.get("notes", ())]
+        sentences = [f"Weighted by {self._meta['weights']}."] if "weights" in self._meta else []
+        return [*sentences, *self._meta.get("notes", ()), *self._column_types]
+
+    @cached_property
+    def _column_types(self) -> tuple[str, ...]:
+        roles = [self._meta.get(role) for role in _ROLES]
+        names = [name for name in self._frame.columns if name not in roles]
+        kinds = ", ".join(f"{name} ({self._kind(name)})" for name in names[:_COLUMNS_SHOWN])
+        more = f", and {len(names) - _COLUMNS_SHOWN:,} more" if len(names) > _COLUMNS_SHOWN else ""
+        return (f"Other columns: {kinds}{more}.",) if names else ()
+
+    def _description(self, counts: Mapping[str, int], table: pd.DataFrame) -> Description:
+        sentences = tuple(map(str, self._parts()))
+        return Description(
+            sentences, pd.Series(counts, name="count"), table, tuple(self._losses()), self._column_types
+        )
+
+    def _kind(self, name: str) -> str:
+        try:
+            cells = self.column(name)
+        except DataError:
+            return "unclear: .column() says why"
+        if cells.isna().all():
+            return "empty"
+        return (
+            f"factor, {count(len(cells.cat.categories), 'level')}" if cells.dtype == "category" else "number"
+        )
+
+    @cached_property
+    def caveats(self) -> tuple[Caveat, ...]:
+        """A sentence on any large loss of rows in reading, which every fit of the study repeats."""
+        reasons = self._tables["dropped"]["reason"]
+        lost = reasons[~reasons.isin(self._EXPECTED_LOSSES)].value_counts()
+        answers = self._tables["rows"][self.outcome].count() + len(self._tables.get("choices", ()))
+        if lost.sum() <= _LARGE_LOSS * (answers + lost.sum()):
+            return ()
+        detail = "; ".join(f"{reason}: {number:,}" for reason, number in lost.items())
+        share = lost.sum() / (answers + lost.sum())
+        return (Caveat(f"{share:.0%} of the rows were left out in reading ({detail}).", FAILED_CHECK),)
 
     def _losses(self) -> list[str]:
         """A sentence each on dropped rows and excluded people, if there are any."""
@@ -336,7 +397,9 @@ class Study(Printable):
 
         The file's name and format, and the order of its rows and columns, do not enter.
         """
-        meaning = {key: value for key, value in self._meta.items() if key not in ("source", "notes")}
+        meaning = {
+            key: value for key, value in self._meta.items() if key not in ("source", "notes", "doubts")
+        }
         digest = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode())
         for name in sorted(self._tables.keys() & {"rows", "choices", "exclusions", "withdrawn", "weights"}):
             table = self._tables[name]

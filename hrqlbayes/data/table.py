@@ -1,16 +1,17 @@
 """A source's columns, tidied and ready to be checked by a reader."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Bools, Floats
-from hrqlbayes.data.cells import find_column, listing, numbers, text
+from hrqlbayes.data import labels as value_labels
+from hrqlbayes.data import written_numbers
+from hrqlbayes.data.cells import BLANKS, find_column, listing, matching_columns, numbers, text
 from hrqlbayes.data.covariates import compact, match_level, not_numbers
-from hrqlbayes.data.decimals import with_decimal_points
 from hrqlbayes.data.files import Grid
 from hrqlbayes.data.problems import Problems
 from hrqlbayes.display import count
@@ -18,6 +19,21 @@ from hrqlbayes.errors import DataError
 
 type Missing = Iterable[Any] | Mapping[str, Any] | str | float
 type Where = Mapping[str, Any]
+
+#: The arguments whose columns a list of numbers in ``missing`` does not blank by itself.
+_TIMES = ("time", "death", "start")
+
+
+def needed_columns(pairs: Iterable[tuple[str, Any]]) -> dict[str, str]:
+    """The argument that asks for each column, from pairs of an argument and its column."""
+    needed: dict[str, str] = {}
+    for argument, column in pairs:
+        if not isinstance(column, str):
+            raise DataError(f"{argument}= takes the name of a column; got {column!r}.")
+        if column in needed:
+            raise DataError(f"{argument}= and {needed[column]}= both name the column {column!r}.")
+        needed[column] = argument
+    return needed
 
 
 class Table:
@@ -31,7 +47,7 @@ class Table:
         The argument that asks for each needed column, by column. These columns take the spelling given here.
     ids, states
         Needed columns in which digits are no quantity. General missing codes do not apply to ``ids``.
-    missing, decimal, where
+    missing, decimal, where, reference
         The readers' arguments.
     """
 
@@ -43,44 +59,63 @@ class Table:
         ids: Sequence[str],
         states: Sequence[str] = (),
         missing: Missing = (),
-        decimal: str | None = None,
+        decimal: Literal[".", ","] | None = None,
         where: Where | None = None,
+        reference: Mapping[str, Any] | None = None,
     ) -> None:
         if decimal not in (None, ".", ","):
             raise DataError(f"decimal= must be '.' or ','; got {decimal!r}.")
+        if reference is not None and not isinstance(reference, Mapping):
+            raise DataError(
+                f"reference= maps columns to levels, as in {{'group': 'control'}}; got {reference!r}."
+            )
         self.source = grid.source
         self.problems = Problems(grid.source)
-        names = self._names(grid, needed)
-        #: The order of levels, for columns that come with one; and the labels of codes.
-        self.orders: dict[str, list[Any]] = {}
-        self.labels: dict[str, dict[Any, str]] = {}
-        columns = {}
-        for name, (header, cells) in zip(names, grid.cells.items(), strict=True):
-            columns[name] = _tidy(cells)
-            if isinstance(cells.dtype, pd.CategoricalDtype) and cells.dtype.ordered:
-                self.orders[name] = compact(_tidy(pd.Series(cells.dtype.categories))).dropna().tolist()
-            if header in grid.labels:
-                self.labels[name] = grid.labels[str(header)]
         #: What was understood, for the study to print.
-        self.notes: list[str] = []
-        self.frame = frame = pd.DataFrame(columns)
-        filled = self._selected(where, frame.notna().any(axis=1).to_numpy())
-        # A column without header or content is a spreadsheet's margin.
-        margin = [
-            name
-            for name, header in zip(names, grid.cells.columns, strict=True)
-            if not str(header).strip() and frame[name].isna().all()
-        ]
-        self.frame = frame[filled].drop(columns=margin).reset_index(drop=True)
-        self.rows = grid.rows[filled]
-        written = {str(n): c for n, c in self.frame.items() if c.dtype == "str" and n not in (*ids, *states)}
-        for name, cells in with_decimal_points(written, decimal).items():
-            self.frame[name] = cells
-        self._codes = self._missing_codes(missing, ids)
-        for name, codes in self._codes.items():
-            self.frame[name] = self.frame[name].mask(self._declared(name, codes))
+        self.notes = list(grid.notes)
+        #: By column, why it could be read in two ways. That is a fault only if the column is used.
+        self.doubts: dict[str, str] = {}
+        #: The order of levels, for columns that come with one; and an order for visits whose names tell none.
+        self.orders: dict[str, list[Any]] = {}
+        self.fallback_orders: dict[str, list[Any]] = {}
+        self._blanked: dict[str, list[pd.Series]] = {}
+
+        names = self._names(grid, needed)
+        renamed = dict(zip(grid.cells.columns, names, strict=True))
+        #: The labels of codes, by column.
+        self.labels = {renamed[header]: labels for header, labels in grid.labels.items()}
+        self._nominal = {renamed[header] for header in grid.nominal}
+        self.frame = pd.DataFrame({n: _tidy(c) for n, (_, c) in zip(names, grid.cells.items(), strict=True)})
+        codes = self._missing_codes(missing, ids)
+        literal = {name for name, own in codes.items() if not own}
+        for name, level in (reference or {}).items():
+            if isinstance(level, str) and level in BLANKS:
+                literal.update(matching_columns(names, name))
+        for name, (header, cells) in zip(names, grid.cells.items(), strict=True):
+            if isinstance(cells.dtype, pd.CategoricalDtype):
+                self._take_categories(name, cells.dtype, literal)
+            # A column without header or content is a spreadsheet's margin.
+            if not str(header).strip() and self.frame[name].isna().all():
+                del self.frame[name]
+
+        #: The columns that ``where`` names.
+        self.selected: list[str] = []
+        kept = self._selected(where, literal)
+        self.frame, self.rows = self.frame[kept].reset_index(drop=True), grid.rows[kept]
         if self.frame.empty:
             raise DataError(f"{self.source} has no rows of data.")
+        self._blank_words(literal, codes)
+        factors = [found for name in reference or {} for found in matching_columns(names, name)]
+        visits = [name for name, argument in needed.items() if argument == "time"]
+        self._read_numbers(skipped=[*ids, *states], as_written=[*factors, *visits], decimal=decimal)
+        #: The numbers of a list in ``missing``, for the columns that they have not blanked.
+        self._held_back: dict[str, list[Any]] = {}
+        for name, own in codes.items():
+            if needed.get(name) in _TIMES and not isinstance(missing, Mapping):
+                self._held_back[name] = own
+            else:
+                self.blank(name, self._matches(name, own))
+        self._blank_labelled_codes(self.labels.keys() - literal - set(ids))
 
     def _names(self, grid: Grid, needed: Mapping[str, str]) -> list[str]:
         headers = [" ".join(str(header).split()) for header in grid.cells.columns]
@@ -98,42 +133,139 @@ class Table:
         repeated = Counter(names)
         return [f"{name} (column {i + 1})" if repeated[name] > 1 else name for i, name in enumerate(names)]
 
-    def _selected(self, where: Where | None, filled: Bools) -> Bools:
-        """The rows that ``where`` keeps."""
+    def _missing_codes(self, missing: Missing, ids: Sequence[str]) -> dict[str, list[Any]]:
+        if isinstance(missing, Mapping):
+            return {self.find(name, "named in missing="): _as_list(codes) for name, codes in missing.items()}
+        codes = _as_list(missing)
+        return {name: codes for name in self.frame.columns if name not in ids} if codes else {}
+
+    def _take_categories(self, name: str, kind: pd.CategoricalDtype, literal: set[str]) -> None:
+        levels = _tidy(pd.Series(kind.categories))
+        if levels.eq("NA").any():  # A declared level is no blank.
+            literal.add(name)
+        if kind.ordered:
+            self.orders[name] = compact(levels).dropna().tolist()
+
+    def _selected(self, where: Where | None, literal: Collection[str]) -> Bools:
+        """The rows that have content, and that ``where`` keeps."""
+        empty = self.frame.isna()
+        for name in self.frame.select_dtypes("str").columns.difference(list(literal)):
+            empty[name] |= self.frame[name].isin(BLANKS)
+        kept = filled = ~empty.all(axis=1).to_numpy()
         if where is None:
-            return filled
+            return kept
         if not isinstance(where, Mapping):
             raise DataError(f"where= maps columns to values, as in {{'PARAMCD': 'INDEX'}}; got {where!r}.")
-        kept = filled
+        conditions = []
         for given, values in where.items():
-            name = self.find(given, "named in where=")
-            cells, found = self.frame[name], np.zeros(len(filled), dtype=bool)
-            for value in as_list(values) or [None]:
-                blank = text(pd.Series([value], dtype=object)).isna().all()
-                match = cells.isna().to_numpy() if blank else self._declared(name, [value])
+            name, found = self.find(given, "named in where="), np.zeros(len(kept), dtype=bool)
+            for value in _as_list(values) or [None]:
+                blank = text(pd.Series([value], dtype=object), blanks=[""]).isna().all()
+                match = empty[name].to_numpy() if blank else self._matches(name, [value])
                 if not blank and not match.any():
                     raise DataError(
                         f"{self.source}: no row has {value!r} in {name!r} (where=), "
-                        f"which has {listing(compact(cells.dropna()).unique(), 12)}."
+                        f"which has {listing(compact(self.frame[name].dropna()).unique(), 12)}."
                     )
                 found |= match
             kept = kept & found
+            self.selected.append(name)
+            words = ["blank" if value in (None, "") else str(value) for value in _as_list(values) or [None]]
+            conditions.append(
+                f"{name} is {' or '.join(words) if len(words) < 5 else f'one of {len(words)} values'}"
+            )
         if not kept.any():
             raise DataError(f"{self.source}: no row meets all of where={dict(where)!r}.")
-        self.notes.append(f"where={dict(where)!r} kept {kept.sum():,} of {count(int(filled.sum()), 'row')}.")
+        if conditions:
+            rows = count(int(filled.sum()), "row")
+            self.notes.append(f"Kept the {kept.sum():,} of {rows} in which {' and '.join(conditions)}.")
         return kept
 
-    def _missing_codes(self, missing: Missing, ids: Sequence[str]) -> dict[str, list[Any]]:
-        if isinstance(missing, Mapping):
-            return {self.find(name, "named in missing="): as_list(codes) for name, codes in missing.items()}
-        codes = as_list(missing)
-        return {name: codes for name in self.frame.columns if name not in ids} if codes else {}
+    def _blank_words(self, literal: Collection[str], codes: Mapping[str, list[Any]]) -> None:
+        """Blank "NA" and its like, and the words among the declared codes."""
+        for name in self.frame.select_dtypes("str").columns:
+            cells = self.frame[name]
+            if name not in literal and (blank := cells.isin(BLANKS)).any():
+                # Among words, "NA" may have been meant as a level, so the study says what became of it.
+                self.blank(name, blank.to_numpy(), noted=bool(numbers(cells)[1].any()))
+            if own := codes.get(name):
+                self.blank(name, self._matches(name, own) & numbers(self.frame[name])[1])
 
-    def _declared(self, name: str, codes: list[Any]) -> Bools:
-        codes = codes + [code for code, label in self.labels.get(name, {}).items() if label in codes]
-        given, cells = pd.Series(codes, dtype=object), self.frame[name]
+    def _read_numbers(
+        self, *, skipped: Collection[str], as_written: Collection[str], decimal: str | None
+    ) -> None:
+        """Rewrite numbers as Python writes them. Each column is judged by its own cells alone."""
+        columns = self.frame.select_dtypes("str").columns.difference(list(skipped), sort=False)
+        marks: dict[str, set[str]] = {}
+        for name in columns:
+            cells = self.frame[name]
+            if name not in as_written:
+                cells, units = written_numbers.without_units(cells)
+                if len(units) > 1:
+                    self.doubts[name] = f"it holds numbers in several units, {listing(units)}. Give one unit."
+                elif units:
+                    self.notes.append(f"{name} is in {units[0]}.")
+            if decimal == "," or written_numbers.has_separators(cells):
+                marks[name] = {decimal} if decimal else written_numbers.decimal_marks(cells)
+                cells = written_numbers.with_decimal_points(cells, marks[name])
+            self.frame[name] = cells
+        if decimal is None and {","} in marks.values():
+            for name in columns.difference([name for name in marks if marks[name]]):
+                if example := written_numbers.point_or_thousands(self.frame[name]):
+                    self.doubts[name] = (
+                        f"in {example!r} the point may mark decimals or thousands, since other columns have "
+                        "decimal commas. Give decimal=',' or decimal='.'."
+                    )
+
+    def _blank_labelled_codes(self, names: Iterable[str]) -> None:
+        for name in sorted(names):
+            labels = self.labels[name]
+            measurement = self._is_measurement(name)
+            self.blank(
+                name, self.frame[name].isin(value_labels.missing_codes(labels, measurement)).to_numpy()
+            )
+            if measurement and (stray := value_labels.stray_codes(self._present(name), labels)):
+                self.doubts[name] = (
+                    f"the code {stray[0]:g} is labelled {labels[stray[0]]!r}, so it is no quantity. Declare "
+                    f"it with missing={{{name!r}: [{stray[0]:g}]}}, or keep it with missing={{{name!r}: []}}."
+                )
+
+    def _present(self, name: str) -> list[Any]:
+        return sorted(self.frame[name].dropna().unique().tolist())
+
+    def _is_measurement(self, name: str) -> bool:
+        return value_labels.is_measurement(self._present(name), self.labels[name], name in self._nominal)
+
+    def _matches(self, name: str, values: list[Any]) -> Bools:
+        """The rows that hold one of these values, or a code with such a label."""
+        values = values + [code for code, label in self.labels.get(name, {}).items() if label in values]
+        given, cells = pd.Series(values, dtype=object), self.frame[name]
         found = np.isin(numbers(cells)[0], numbers(given)[0])
-        return found | cells.isin(text(given).dropna()).to_numpy() if cells.dtype == "str" else found
+        if cells.dtype == "str":
+            found |= cells.isin(text(given, blanks=[""]).dropna()).to_numpy()
+        return found
+
+    def blank(self, name: str, where: Bools, noted: bool = True) -> None:
+        """Take the cells of these rows as missing."""
+        if where.any():
+            if noted:
+                self._blanked.setdefault(name, []).append(self.frame[name][where])
+            self.frame[name] = self.frame[name].mask(where)
+
+    def apply_missing_list(self, name: str, *, possible: Bools, certain: Bools | None = None) -> None:
+        """Blank the listed codes in a column of times, but ask where they are ``possible`` as times.
+
+        Those that are ``certain`` to be times stay.
+        """
+        listed = self._matches(name, self._held_back.get(name, []))
+        listed = listed if certain is None else listed & ~certain
+        self.report(
+            name,
+            listed & possible,
+            "{} is in the list missing=, but may be a time here. Give the codes by column, as in "
+            "missing={'score': [9]}.",
+        )
+        self.blank(name, listed & ~possible)
 
     def find(self, name: str, purpose: str) -> str:
         """The column that a name refers to."""
@@ -150,15 +282,14 @@ class Table:
             self.problems.add(message.replace("{}", listing(cells), 1), column, self.rows[where])
 
     def labelled(self, name: str) -> pd.Series:
-        """A column with labels for its codes, if all of them have one."""
-        cells, labels = self.frame[name], self.labels.get(name, {})
-        present = sorted(cells.dropna().unique()) if labels else []
-        if not present or not all(code in labels for code in present):
+        """A column with labels for its codes, unless it is a measurement. A code without a label stays."""
+        cells = self.frame[name]
+        if name not in self.labels or self._is_measurement(name) or not (present := self._present(name)):
             return cells
-        ordered = text(pd.Series([labels[code] for code in present], dtype=object))
-        if numbers(ordered)[1].any():
-            self.orders[name] = ordered.dropna().unique().tolist()
-        return text(cells.map(labels))
+        levels = text(pd.Series([self.labels[name].get(code, code) for code in present], dtype=object), [""])
+        if numbers(levels)[1].any():
+            self.orders[name] = levels.dropna().unique().tolist()
+        return cells.map(dict(zip(present, levels, strict=True))).astype("str")
 
     def coded(self, name: str) -> pd.Series:
         """A column as its codes, unless the labels are themselves numbers, as after Stata's ``encode``."""
@@ -167,7 +298,14 @@ class Table:
 
     def identifiers(self, name: str) -> pd.Series:
         """A column of ids as text."""
-        ids = text(self.coded(name))
+        cells = self.coded(name)
+        rounded = cells.abs() >= 1e15 if cells.dtype.kind == "f" else np.zeros(len(cells), dtype=bool)
+        if cells.dtype == "str":
+            rounded = cells.str.fullmatch(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+")
+        self.report(
+            name, rounded, "{} has lost its last digits, so ids may have merged. Store the ids as text."
+        )
+        ids = text(cells, blanks=[""])
         # A column of whole numbers with one blank is written 1.0, 2.0 by pandas.
         whole = ids.str.endswith(".0").sum() == ids.count()
         return ids.str.removesuffix(".0") if whole else ids
@@ -176,24 +314,48 @@ class Table:
         """A column that must hold finite numbers or blanks."""
         cells = self.coded(name)
         values, words = numbers(cells)
-        if words.any():
+        if name in self.doubts:
+            self.problems.add(self.doubts[name], name)
+        elif words.any():
             self.problems.add(not_numbers(text(cells[words])), name, self.rows[words])
         self.report(name, np.isinf(values), "{} is not finite. Correct it or leave it blank.")
         return np.where(np.isinf(values), np.nan, values)
 
     def others(self, used: Iterable[str]) -> dict[str, pd.Series]:
         """The remaining columns, each as whole numbers, numbers or text."""
-        return {
-            name: compact(self.labelled(name))
-            for name in self.frame.columns.difference(list(used), sort=False)
-        }
+        found = {}
+        for name in self.frame.columns.difference(list(used), sort=False):
+            found[name] = cells = compact(self.labelled(name))
+            if name not in self.orders and self._holds_codes(name, cells):
+                self.orders[name] = compact(cells.dropna().drop_duplicates().sort_values()).tolist()
+        return found
+
+    def _holds_codes(self, name: str, cells: pd.Series) -> bool:
+        """Whether a few whole numbers name categories: the file calls them nominal, or they begin with 0."""
+        if cells.dtype != "str" and name not in self._nominal:
+            return False
+        distinct = cells.dropna().drop_duplicates()
+        return 2 < len(distinct) <= value_labels.MAX_CODES and text(distinct).str.fullmatch("-?[0-9]+").all()
+
+    def recorded_once(self, frame: pd.DataFrame, people: pd.Series) -> dict[str, pd.Series]:
+        """The columns that hold one value a person but in some of their rows only, with it in all of them."""
+        found = {}
+        # A column of one value and blanks marks rows, as ABLFL does.
+        for name in [name for name in frame.columns if frame[name].hasnans and frame[name].nunique() > 1]:
+            cells = frame[name]
+            first = cells.groupby(people, sort=False).transform("first")
+            if (cells.isna() | people.isna() | (cells == first)).all() and (
+                cells.isna() & first.notna()
+            ).any():
+                found[name] = compact(first)
+        if found:
+            self.notes.append(
+                f"Recorded once a person, and carried to their other rows: {listing(found, 12)}."
+            )
+        return found
 
     def reference(self, reference: Mapping[str, Any] | None, frame: pd.DataFrame) -> dict[str, Any]:
         """The ``reference`` argument with its columns and levels as they stand in ``frame``."""
-        if reference is not None and not isinstance(reference, Mapping):
-            raise DataError(
-                f"reference= maps columns to levels, as in {{'group': 'control'}}; got {reference!r}."
-            )
         found = {}
         for given, level in (reference or {}).items():
             with self.problems.collect():
@@ -203,15 +365,32 @@ class Table:
                 found[name] = match_level(label if label in levels else level, levels, name)
         return found
 
+    def understood(self) -> dict[str, Any]:
+        """The settings "notes" and "doubts" of a study."""
+        blanked = [
+            f"{listing(_as_written(cells), 4)} in {name} ({len(cells):,})"
+            for name, cells in ((name, pd.concat(parts)) for name, parts in self._blanked.items())
+        ]
+        more = f"; and codes in {count(len(blanked) - 12, 'more column')}" if len(blanked) > 12 else ""
+        missing = [f"Taken as missing: {'; '.join(blanked[:12])}{more}."] if blanked else []
+        settings = {"notes": [*self.notes, *missing], "doubts": self.doubts}
+        return {key: value for key, value in settings.items() if value}
 
-def as_list(codes: Any) -> list[Any]:
-    """One value or several as a list."""
+
+def _as_written(cells: pd.Series) -> list[Any]:
+    """The distinct cells, with digits as numbers."""
+    distinct = cells.drop_duplicates()
+    return (distinct if np.isnan(numbers(distinct)[0]).any() else compact(distinct)).tolist()
+
+
+def _as_list(codes: Any) -> list[Any]:
     return [] if codes is None else list(codes) if pd.api.types.is_list_like(codes) else [codes]
 
 
 def _tidy(cells: pd.Series) -> pd.Series:
     if isinstance(cells.dtype, pd.CategoricalDtype):
-        cells = cells.astype(object).infer_objects()
+        cells = cells.astype(object)
+        cells = cells if cells.hasnans else cells.infer_objects()
     kind = cells.dtype.kind
     if kind == "i" and not cells.hasnans:
         return cells.astype(np.int64)
@@ -219,4 +398,4 @@ def _tidy(cells: pd.Series) -> pd.Series:
         single = getattr(cells.dtype, "itemsize", 8) < 8
         values = cells.to_numpy(dtype=np.float32 if single else float, na_value=np.nan)
         return pd.Series((values.astype(str) if single else values).astype(float))
-    return text(cells)
+    return text(cells, blanks=[""])

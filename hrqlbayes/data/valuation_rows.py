@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats
+from hrqlbayes.data import stacked
 from hrqlbayes.data.bounds import within
-from hrqlbayes.data.cells import find_column, listing, text
+from hrqlbayes.data.cells import find_column
 from hrqlbayes.data.instruments import Instrument
-from hrqlbayes.data.schemas import CHOICES
 from hrqlbayes.data.study import canonical_order, log_of_dropped
 from hrqlbayes.data.table import Table
 from hrqlbayes.errors import DataError
@@ -31,7 +31,7 @@ def state_columns(state: str | Mapping[str, str], instrument: Instrument) -> lis
     return [state[find_column(state, code, "a key of state=")] for code in instrument.dimensions]
 
 
-def _states(table: Table, columns: list[str], instrument: Instrument) -> pd.Series:
+def state_labels(table: Table, columns: list[str], instrument: Instrument) -> pd.Series:
     """State labels, NaN where blank or faulty."""
     cells = pd.DataFrame({name: table.coded(name) for name in columns})
     given = np.flatnonzero(cells.notna().all(axis=1))
@@ -49,6 +49,9 @@ def _states(table: Table, columns: list[str], instrument: Instrument) -> pd.Seri
         rest = given[np.concatenate(list(faults.values())[8:])]
         table.problems.add(f"{len(faults) - 8:,} more faulty states.", ", ".join(columns), table.rows[rest])
     return labels
+
+
+_states = state_labels
 
 
 def _utilities(
@@ -100,8 +103,10 @@ def value_tables(
     bounds: Any,
 ) -> dict[str, pd.DataFrame]:
     """The tables "rows", "source_rows" and "dropped". Faults are noted in ``table.problems``."""
+    roles = [*columns.values(), *states]
+    stacked.check_no_choices(table, roles, columns["value"])
     people = table.identifiers(columns["respondent"])
-    labels = _states(table, states, instrument)
+    labels = state_labels(table, states, instrument)
     severity = np.full(len(labels), np.nan)
     severity[labels.notna()] = instrument.parse(labels.dropna()).sum(axis=1)
     values = _utilities(table, columns["value"], coding, bounds, severity)
@@ -109,7 +114,9 @@ def value_tables(
         columns["respondent"], people.isna() & ~np.isnan(values), "the id is blank. Fill it in on every row."
     )
     core = {"respondent": people, "state": labels, "value": values}
+    stacked.check_one_method(table, roles, pd.DataFrame(core).dropna()[["respondent", "state"]])
     others = table.others([columns["respondent"], columns["value"], *states])
+    others |= table.recorded_once(pd.DataFrame(others), people)
     frame = pd.DataFrame(
         core | {f"{name} (unused)" if name in core else name: c for name, c in others.items()}
     )
@@ -123,35 +130,3 @@ def value_tables(
         "source_rows": pd.DataFrame({"row": table.rows[kept]}),
         "dropped": log_of_dropped(table.rows, people, reasons),
     }
-
-
-def choice_tables(
-    table: Table, respondent: str, instrument: Instrument, valuers: pd.Series
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The choices and the log of dropped rows. Faults are noted in ``table.problems``."""
-    people = table.identifiers(respondent)
-    first, second = (_states(table, [name], instrument) for name in ("state_a", "state_b"))
-    allowed = CHOICES["choice"].allowed
-    choice = text(table.labelled("choice")).str.upper()
-    choice = choice.mask(choice == first, allowed[0]).mask(choice == second, allowed[1])
-    table.report(
-        "choice", choice.notna() & ~choice.isin(allowed), "{} is not A or B. Recode it to the one preferred."
-    )
-    table.report(respondent, people.isna() & choice.notna(), "the id is blank. Fill it in on every row.")
-    ours, theirs = set(people.dropna().unique()), set(valuers.dropna().unique())
-    unpadded = {person.lstrip("0") for person in theirs - ours}
-    if split := sorted(person for person in ours - theirs if person.lstrip("0") in unpadded):
-        table.problems.add(
-            f"{listing(split)} has other leading zeros among the values. Write ids one way.", respondent
-        )
-    frame = pd.DataFrame({"respondent": people, "state_a": first, "state_b": second, "choice": choice})
-    reasons = np.select(
-        [choice.isna().to_numpy(), (first.isna() | second.isna()).to_numpy()],
-        ["missing choice (in the choices)", "missing state (in the choices)"],
-        "",
-    )
-    kept = frame[reasons == ""]
-    if kept.empty and not table.problems.found:
-        table.problems.add("no row has two states and a choice.")
-    ordered = kept.iloc[canonical_order(kept, list(frame))].reset_index(drop=True)
-    return ordered, log_of_dropped(table.rows, people, reasons)

@@ -84,7 +84,7 @@ class Valuations(Study):
             f"{count(self._frame['state'].nunique(), 'state')}{choices}.",
             f"The scale runs from {lower:g} ({(values == lower).mean():.1%} of values) "
             f"to {upper:g} ({(values == upper).mean():.1%}).",
-            *[repeated] * bool(repeats),
+            *([repeated] if repeats else []),
             *self._understood(),
             *self._losses(),
         ]
@@ -102,7 +102,7 @@ class Valuations(Study):
             "dropped rows": len(self.dropped),
             "excluded respondents": len(self.exclusions),
         }
-        return Description(tuple(self._parts()), pd.Series(counts, name="count"), table)
+        return self._description(counts, table)
 
     def quality(self, by: str | None = None) -> pd.DataFrame:
         """Signs of poor answers, by respondent or by another column.

@@ -1,15 +1,20 @@
-"""The order and the times of visits, from numbers, words or dates."""
+"""The order and the times of visits, from their names.
+
+A name gives a time only if the whole of it is "baseline", a number, or a number with a unit.
+"""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 
-from hrqlbayes._types import Floats
 from hrqlbayes.data.cells import listing
 from hrqlbayes.errors import DataError
+
+type TimeUnit = Literal["days", "weeks", "months", "years"]
 
 DAYS = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 _SPELLINGS = {
@@ -19,27 +24,54 @@ _SPELLINGS = {
     "years": "y yr yrs year years",
 }
 _UNITS = {spelling: unit for unit, spellings in _SPELLINGS.items() for spelling in spellings.split()}
-_BASELINE = {"baseline", "base line", "bl", "base", "randomisation", "randomization"}
 _CARDINALS = "zero one two three four five six seven eight nine ten eleven twelve"
 _ORDINALS = "zeroth first second third fourth fifth sixth seventh eighth ninth tenth"
-_NUMBERS = {word: str(i) for words in (_CARDINALS, _ORDINALS) for i, word in enumerate(words.split())}
+_NUMBERS = {word: str(i) for i, word in enumerate(_CARDINALS.split())}
+_NUMBERS |= {word: f"{i}th" for i, word in enumerate(_ORDINALS.split())}
+
+_TIME_ZERO = "(?:base ?line|bl|base|randomi[sz]ation)(?: visit)?"
+_BASELINE = f"{_TIME_ZERO}|before|admission|pre ?(?:test|treatment|intervention|op|operative)?"
 #: Words whose order is beyond doubt, though their times are unknown.
 _STAGES = (
-    "screening",
-    "|".join(sorted(_BASELINE)) + "|before|admission|pre ?(test|treatment|intervention|op)?",
-    "mid ?(test|treatment)?|during",
-    "after|discharge|end of treatment|post ?(test|treatment|intervention|op)?",
+    "screening(?: visit)?",
+    _BASELINE,
+    "mid ?(?:test|treatment)?|during",
+    "after|discharge|end of treatment|post ?(?:test|treatment|intervention|op|operative)?",
     "follow ?up|fu",
 )
-_DATE = r"\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}([ T].*)?|\d{1,2}[A-Za-z]{3}\d{4}|[A-Za-z]{3,9} \d{1,2},? \d{4}"
-_DATE_FORMATS = (
-    *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
-    *("%d %b %Y", "%d %B %Y", "%d %b %y", "%d%b%Y", "%b %d %Y", "%B %d %Y"),
-)
+_AMOUNT = rf"(?:(?P<before>{'|'.join(_UNITS)}) )?#(?: (?P<after>{'|'.join(_UNITS)}))?"
+_TIME = rf"{_AMOUNT}(?P<suffix> follow ?up| fu| visit)?"
+
+
+@dataclass(frozen=True)
+class _Name:
+    """A visit's name, taken apart."""
+
+    #: Its words, with # for each number.
+    form: str
+    numbers: tuple[float, ...]
+    #: Whether a hyphen joins a number to the word before, where it may or may not be a minus sign.
+    hyphenated: bool
+
+    @classmethod
+    def of(cls, label: str) -> "_Name":
+        written = unicodedata.normalize("NFKC", label).casefold().replace("–", "-")
+        written = re.sub(r"[^\W\d_]+", lambda word: _NUMBERS.get(word[0], word[0]), written)
+        number = r"(?:(?<![^\s_])-|−)?\d+(?:\.\d+|,\d\d?(?!\d))?"
+        found = [float(n.replace(",", ".").replace("−", "-")) for n in re.findall(number, written)]
+        form = re.sub(r"# (?:st|nd|rd|th)\b", "# th", re.sub(number, " # ", written.replace("#", " ")))
+        form = " ".join(re.sub(r"[_.-]", " ", form).split())
+        return cls(form, tuple(found), re.search(r"[^\s_]-\s*\d|-\s+\d", written) is not None)
+
+    @property
+    def stage(self) -> int | None:
+        words = " ".join(self.form.replace("#", "").split())
+        found = next((i for i, form in enumerate(_STAGES) if re.fullmatch(form, words)), None)
+        return found if len(self.numbers) <= 1 else None
 
 
 def normal_unit(time_unit: str | None) -> str | None:
-    """ "days", "weeks", "months" or "years", from any of their spellings."""
+    """The unit as "days", "weeks", "months" or "years", from any of its spellings."""
     if time_unit is None:
         return None
     if (unit := _UNITS.get(str(time_unit).strip().lower())) is None:
@@ -49,112 +81,89 @@ def normal_unit(time_unit: str | None) -> str | None:
 
 def evident_baseline(visits: Sequence[Any], times: Sequence[float] | None) -> Any:
     """The visit that is named as the baseline or, without one, the visit at time 0; otherwise None."""
-    named = [v for v in visits if isinstance(v, str) and re.fullmatch(_STAGES[1], " ".join(_words(v)))]
+    forms = {visit: _Name.of(visit).form for visit in visits if isinstance(visit, str)}
+    for pattern in ("base ?line(?: visit)?", _BASELINE):
+        named = [visit for visit, form in forms.items() if re.fullmatch(pattern, form)]
+        if len(named) == 1:
+            return named[0]
     at_zero = [visit for visit, time in zip(visits, times or (), strict=False) if time == 0]
-    if len(named) == 1:
-        return named[0]
-    return next((visit for visit in at_zero if "screen" not in str(visit).casefold()), None)
+    return next((visit for visit in at_zero if "screen" not in forms.get(visit, "")), None)
 
 
-def looks_like_dates(cells: pd.Series) -> bool:
-    """Whether most cells of a column have the form of a date."""
-    return cells.dtype == "str" and cells.dropna().str.fullmatch(_DATE).mean() > 0.5
+def _signs_are_plain(names: Sequence[_Name]) -> bool:
+    """Whether no hyphen could be a minus sign, as in "Day-7". Beside "Week-0", that of "Week-4" is none."""
+    hyphenated = [name for name in names if name.hyphenated]
+    return not hyphenated or any(name.numbers == (0,) for name in hyphenated)
 
 
-def parse_dates(cells: pd.Series, date_format: str | None) -> pd.Series:
-    """Text as calendar days, in the format that fits the most cells; NaT where it does not."""
-    codes, distinct = pd.factorize(cells)
-    written = pd.Series(distinct, dtype="str")
-    if date_format is None:
-        written = written.str.replace(r"[ T]\d{1,2}:\d\d.*$", "", regex=True).str.replace(
-            "[-/., ]+", " ", regex=True
-        )
-    try:
-        readings = [
-            pd.to_datetime(written, format=form, errors="coerce").dt.normalize()
-            for form in ([date_format] if date_format else _DATE_FORMATS)
-        ]
-    except ValueError as error:
-        raise DataError(f"date_format={date_format!r} is not a format such as '%d/%m/%Y': {error}") from None
-    best = max(readings, key=lambda dates: dates.count())
-    for other in readings:
-        # One mistyped date must not decide between day first and month first.
-        if (
-            other.count() >= best.count() - (best.count() > 20)
-            and (differ := other.notna() & best.notna() & (other != best)).any()
-        ):
-            raise DataError(
-                f"column {cells.name!r}: {distinct[differ.argmax()]!r} may have the day or the month first. "
-                "Say which with date_format='%d/%m/%Y' or '%m/%d/%Y', written with the file's separators."
-            )
-    return pd.Series(best.array.take(codes, allow_fill=True), index=cells.index)
-
-
-def elapsed(dates: pd.Series, origins: pd.Series, unit: str) -> Floats:
-    """Time from each origin to its date. The same day of a later month is a whole number of months."""
-    if unit in ("days", "weeks"):
-        return np.asarray((dates - origins).dt.days / DAYS[unit], dtype=float)
-    months = 12 * (dates.dt.year - origins.dt.year) + dates.dt.month - origins.dt.month
-    months = months + (dates.dt.day - origins.dt.day) / DAYS["months"]
-    return np.asarray(months / (12 if unit == "years" else 1), dtype=float)
-
-
-def _words(label: str) -> list[str]:
-    tokens = re.findall(r"(?:(?<![^\s(])-)?\d+(?:[.,]\d+)?|[^\W\d_]+", label.casefold())
-    return [_NUMBERS.get(token, token.replace(",", ".")) for token in tokens]
-
-
-def _dissect(label: str) -> tuple[float | None, tuple[str, ...]]:
-    """A label's number, if it has exactly one, and its other words."""
-    words = _words(label)
-    found = [word for word in words if word[-1].isdecimal()]
-    rest = tuple(word for word in words if word not in found and word not in ("st", "nd", "rd", "th"))
-    return (float(found[0]), rest) if len(found) == 1 else (None, tuple(words))
-
-
-def _times_in_words(labels: Sequence[str], unit: str | None) -> tuple[list[float], str | None] | None:
+def times_in_words(labels: Sequence[str], unit: str | None) -> tuple[list[float], str | None] | None:
+    """The time of each name and their unit, if every name gives one."""
+    names = [_Name.of(label) for label in labels]
     amounts: list[tuple[float, str | None]] = []
-    for label in labels:
-        number, words = _dissect(label)
-        named = [word for word in words if word in _UNITS]
-        if " ".join(words) in _BASELINE and not number:
-            amounts.append((0.0, "any"))
-        elif number is not None and not words:
-            amounts.append((number, None))
-        elif number is not None and len(named) == 1 and not {"before", "pre", "prior"} & set(words):
-            amounts.append((number, named[0]))
+    suffixes = set()
+    for name in names:
+        match = re.fullmatch(_TIME, name.form)
+        if re.fullmatch(_TIME_ZERO, name.form):
+            amounts.append((0.0, None))
+        elif match and not (match["before"] and match["after"]):
+            spelling = match["before"] or match["after"]
+            if match["suffix"] and not spelling:
+                return None
+            amounts.append((name.numbers[0], spelling))
+            suffixes.add(bool(match["suffix"]))
         else:
             return None
     spellings = {spelling for number, spelling in amounts if number}
     # W1 and W2 are as often waves as weeks, and a bare 6 beside "3 months" has no known unit.
-    if (spellings == {"w"} and unit != "weeks") or (None in spellings and len(spellings) > 1):
+    unknown_unit = (spellings == {"w"} and unit != "weeks") or (None in spellings and len(spellings) > 1)
+    # Beside "Week 24", "Week 4 follow-up" may count from the end of treatment.
+    if unknown_unit or len(suffixes) > 1 or not _signs_are_plain(names):
         return None
     unit = unit or min((_UNITS[s] for s in spellings if s), key=DAYS.__getitem__, default=None)
     scale = {s: DAYS[_UNITS[s]] / DAYS[unit] for s in spellings if s and unit}
-    return [round(number * scale.get(spelling or "", 1), 10) for number, spelling in amounts], unit
+    return [round(number * scale.get(spelling or "", 1), 10) + 0.0 for number, spelling in amounts], unit
 
 
-def _ranks_in_words(labels: Sequence[str]) -> list[tuple[int, float]] | None:
-    ranks, stems = [], set()
-    for label in labels:
-        number, words = _dissect(label)
-        stage = next((i for i, form in enumerate(_STAGES) if re.fullmatch(form, " ".join(words))), None)
-        if stage is None and number is None:
-            return None
-        if stage is None:
-            stems.add(words)
-        ranks.append((len(_STAGES) if stage is None else stage, number or 0.0))
-    # "visit 2" has no known place beside "discharge", and "2 days before" comes ahead of "1 day before".
-    late = any(2 <= stage < len(_STAGES) for stage, _ in ranks)
-    backward = any({"before", "pre", "prior"} & set(stem) for stem in stems)
-    return None if len(stems) > 1 or (stems and late) or backward else ranks
+def _ranks_in_words(labels: Sequence[str], unit: str | None) -> list[tuple[int, float]] | None:
+    """Keys that put names in order: known stages, and one series such as "Visit 1", "Visit 2"."""
+    names = [_Name.of(label) for label in labels]
+    series = {label: name for label, name in zip(labels, names, strict=True) if name.stage is None}
+    if any(len(name.numbers) != 1 for name in series.values()) or not _signs_are_plain(names):
+        return None
+    places = [name.numbers[0] for name in series.values()]
+    if timed := times_in_words(list(series), unit):
+        places = timed[0]
+    elif len({name.form for name in series.values()}) > 1:
+        return None
+    # "Visit 2" has no known place beside "discharge", nor "Day -7" beside "screening".
+    staged = [name.stage for name in names if name.stage is not None]
+    if series and staged and (max(staged) >= 2 or min(places) < 0):
+        return None
+    # "2 days before" comes ahead of "1 day before".
+    if any(re.search(r"\b(?:before|pre|prior|ago|minus)\b", name.form) for name in series.values()):
+        return None
+    place = dict(zip(series, places, strict=True))
+    return [
+        (len(_STAGES), place[label]) if name.stage is None else (name.stage, sum(name.numbers))
+        for label, name in zip(labels, names, strict=True)
+    ]
+
+
+def _ranked(labels: Sequence[Any], keys: Sequence[Any]) -> list[Any]:
+    if (same := pd.Series(keys).duplicated(keep=False)).any():
+        raise DataError(
+            f"the visits {listing(pd.Series(labels)[same])} fall at the same time. "
+            "Write each visit one way, or give their times with visits={name: time, ...}."
+        )
+    return [labels[i] for i in sorted(range(len(labels)), key=keys.__getitem__)]
 
 
 def schedule(
     labels: Sequence[Any],
-    given: Sequence[Any] | Mapping[Any, float] | None,
-    order: Sequence[Any] | None,
     unit: str | None,
+    *,
+    declared: Sequence[Any] | Mapping[Any, float] | None = None,
+    fallback: Sequence[Any] | None = None,
 ) -> tuple[list[Any], list[float] | None, str | None]:
     """The visits in order, their times if these can be known, and the unit of the times.
 
@@ -162,40 +171,37 @@ def schedule(
     ----------
     labels
         The distinct values of the time column.
-    given
-        The ``visits`` argument, with its visits written as in ``labels``.
-    order
-        The order that the column came with, if any.
     unit
         The declared unit.
+    declared
+        The visits' order, or their times. It stands, whatever their names say.
+    fallback
+        An order for names that tell none.
     """
-    keys: Sequence[Any] | None
-    times: list[float] | None = None
-    if isinstance(given, Mapping):
-        times = [float(given[label]) for label in labels]
+    times: dict[Any, float] | None = None
+    if isinstance(declared, Mapping):
+        times = {label: float(declared[label]) for label in labels}
     elif not any(isinstance(label, str) for label in labels):
-        times = [float(label) for label in labels]
-    elif found := _times_in_words(labels, unit):
-        times, unit = found
-    if given is not None and not isinstance(given, Mapping):
-        keys = [list(given).index(label) for label in labels]
-        if times is not None and not (np.diff(np.array(times)[np.argsort(keys)]) > 0).all():
-            times = None
+        times = {label: float(label) for label in labels}
+    elif found := times_in_words(labels, unit):
+        times, unit = dict(zip(labels, found[0], strict=True)), found[1]
+
+    keys: Sequence[Any] | None
+    if declared is not None and not isinstance(declared, Mapping):
+        keys = [list(declared).index(label) for label in labels]
     elif times is not None:
-        keys = times
-    elif order is not None and set(labels) <= set(order):
-        keys = [order.index(label) for label in labels]
+        keys = list(times.values())
     else:
-        keys = [0] if len(labels) == 1 else _ranks_in_words(labels)
+        keys = [0] if len(labels) == 1 else _ranks_in_words(labels, unit)
+    if keys is None and fallback is not None:
+        keys = [list(fallback).index(label) for label in labels]
     if keys is None:
         raise DataError(
             f"the order of the visits {listing(sorted(labels), 12)} cannot be told from their names. "
             "List them in order with visits=[...], or give their times with visits={name: time, ...}."
         )
-    if (same := pd.Series(keys).duplicated(keep=False)).any():
-        raise DataError(
-            f"the visits {listing(pd.Series(labels)[same])} fall at the same time. "
-            "Write each visit one way, or give their times with visits={name: time, ...}."
-        )
-    ranked = sorted(range(len(labels)), key=keys.__getitem__)
-    return [labels[i] for i in ranked], None if times is None else [times[i] for i in ranked], unit
+    ranked = _ranked(labels, keys)
+    in_order = None if times is None else [times[label] for label in ranked]
+    if in_order is not None and in_order != sorted(set(in_order)):
+        in_order = None
+    return ranked, in_order, unit

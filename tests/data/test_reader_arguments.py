@@ -134,7 +134,7 @@ def test_where_keeps_one_analysis():
     stacked = pd.concat([index, index.assign(PARAMCD="VAS", score=70), index.assign(DTYPE="LOCF")])
     study = read_scores(stacked, where={"paramcd": "INDEX", "DTYPE": None})
     assert study.fingerprint == read_scores(index).fingerprint
-    assert "kept 6 of 18 rows" in repr(study)
+    assert "Kept the 6 of 18 rows in which PARAMCD is INDEX and DTYPE is blank" in repr(study)
     assert read_scores(SCORES, where={"time": [0, "12"]}).visits == (0, 12)
     with pytest.raises(DataError, match=r"no row has 'IDX' in 'PARAMCD'.*'INDEX', 'VAS'"):
         read_scores(stacked, where={"PARAMCD": ["INDEX", "IDX"]})

@@ -1,0 +1,112 @@
+"""Each person's time of death, from times, dates or a flag at each visit."""
+
+import numpy as np
+import pandas as pd
+
+from hrqlbayes._types import Bools, Floats
+from hrqlbayes.data.cells import flags, numbers, text
+from hrqlbayes.data.covariates import per_person
+from hrqlbayes.data.dates import elapsed, holds_dates, read_dates
+from hrqlbayes.data.table import Table
+from hrqlbayes.data.timing import Timing
+from hrqlbayes.data.visits import DAYS
+from hrqlbayes.errors import DataError
+
+_STATUS = dict.fromkeys(("dead", "died", "death", "deceased"), "yes")
+_STATUS |= dict.fromkeys(("alive", "living", "still alive", "survived", "censored", "not dead"), "no")
+#: A death more than this many years after the last visit is a mistake. Without a unit, a study lasts a year.
+MAX_YEARS_LATER = 20
+
+
+def _status(table: Table, column: str) -> pd.Series:
+    """The column as text, with labels for its codes, and with yes and no for dead and alive."""
+    cells = table.frame[column]
+    labels = text(cells.map(table.labels.get(column, {})))
+    return labels.fillna(text(cells)).str.casefold().replace(_STATUS)
+
+
+def flagged_dead(table: Table, column: str) -> Bools:
+    """The rows that may say that the person was dead at that visit."""
+    yes, neither = flags(_status(table, column))
+    return yes & ~neither.any()
+
+
+def deaths(
+    table: Table,
+    column: str,
+    people: pd.Series,
+    when: Timing,
+    *,
+    scored: Bools,
+    coding: str | None,
+    date_format: str | None,
+) -> tuple[pd.Series, Bools]:
+    """For each row, the person's time of death (NaN if none), and whether they were dead at the visit."""
+    if when.times is None:
+        raise DataError("death= needs the times of the visits. Give them with visits={name: time, ...}.")
+    now = when.planned if when.exact is None else when.exact
+    values = numbers(table.frame[column])[0]
+    within_study = (values >= min(when.times[0], 0)) & (values <= max(when.times[-1], 1))
+    table.apply_missing_list(column, possible=within_study)
+    status = _status(table, column)
+    yes, neither = flags(status)
+    if coding is None and not neither.any() and status.notna().any():
+        if (status.dropna() == "1").all():
+            raise DataError(
+                f"column {column!r} holds only 1 and blanks, which may be a time or mean dead at this "
+                "visit. Say which with death_coding='time' or death_coding='flag'."
+            )
+        coding = "flag"
+    if coding == "flag":
+        table.report(column, neither, "{} is not yes/no, true/false, dead/alive or 1/0.")
+        table.report(column, yes & np.isnan(now), "a death without a visit. Fill in the visit.")
+        died = pd.Series(np.where(yes, now, np.nan)).groupby(people).transform("min")
+        table.report(
+            column, (now > died) & ~yes & status.notna(), "alive after a visit at which the person was dead."
+        )
+        after = (now >= died).to_numpy()
+    else:
+        table.frame[column] = table.frame[column].mask(status == "no")
+        times = pd.Series(_times(table, column, status, when, date_format), name=column)
+        died = per_person(times, people, table.rows, table.problems)
+        after = (now > died).to_numpy()
+    table.problems.add(
+        "a score after death. Correct the score or the death. The column holds the time of death, blank for "
+        "the living, or says whether the person was dead at that visit. A 0 after death needs utility=True.",
+        column,
+        table.rows[after & scored],
+    )
+    return died.astype(float), (now >= died).to_numpy() & ~scored
+
+
+def _times(table: Table, column: str, status: pd.Series, when: Timing, date_format: str | None) -> Floats:
+    assert when.times is not None
+    cells = table.frame[column]
+    if column in table.labels:
+        table.report(
+            column,
+            cells.notna() & numbers(status)[1] & ~numbers(cells)[1],
+            "the code {} has a label, so it is no time. Label the codes Alive and Dead, or give times.",
+        )
+    dated = when.origins is not None and when.origins.dtype.kind == "M"
+    if holds_dates(cells, date_format):
+        if when.origins is None or not dated or when.unit is None:
+            raise DataError(
+                f"column {column!r} holds dates, but the visits do not. Give each person's date of time 0 "
+                "as start=, with time_unit=; or give deaths in the unit of time."
+            )
+        times = elapsed(read_dates(table, column, date_format), when.origins, when.unit)
+    elif when.origins is None or dated:
+        times = table.numbers(column)
+    else:
+        times = table.numbers(column) - when.origins.to_numpy()
+    first, last = min(when.times[0], 0), when.times[-1]
+    year = max(last - first, 1) if when.unit is None else DAYS["years"] / DAYS[when.unit]
+    table.report(column, times < first, "{} is before the first visit. Leave the living blank.")
+    table.report(
+        column,
+        times > last + MAX_YEARS_LATER * year,
+        "{} is a death long after the study. Give deaths as dates or in the visits' unit, and leave the "
+        "living blank or declare their code with missing=.",
+    )
+    return times

@@ -1,0 +1,77 @@
+"""Numbers as people write them: with decimal commas, thousands separators and units."""
+
+import pandas as pd
+
+_SPACE = "[ '’\u00a0\u202f]"
+#: By decimal mark, the numbers that can be written with it.
+_FORMS = {
+    mark: rf"[+−-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:(?:[{other}]|{_SPACE})[0-9]{{3}})+)"
+    rf"(?:[{mark}][0-9]+)?(?:[eE][+-]?[0-9]+)?"
+    for mark, other in (".,", ",.")
+}
+#: A number in either convention.
+LOOKS_NUMERIC = r"[+−-]?[0-9][0-9.,]*"
+_CURRENCY = "[$£€¥]|US[$]|GBP|EUR|USD|CHF|kr[.]?"
+# Without a space, only these are units: 2b is a stage, and 3rd a rank.
+_UNITS = (
+    "[%‰°]|°[CF]|[kmµ]?g|[ckm]?m|m[lL]|lbs?|mmHg|kg/m[2²]|bpm|y|yrs?|years?|mos?|months?|wks?|weeks?|days?"
+)
+_WITH_UNIT = (
+    rf"^(?P<sign>[+−-]?)(?P<before>{_CURRENCY})?\s?(?P<number>[+−-]?[0-9](?:[0-9.,]|{_SPACE}[0-9])*)"
+    rf"(?P<after>\s?(?:{_UNITS}|{_CURRENCY})|\s[^\W\d]\S*)?$"
+)
+
+
+def without_units(cells: pd.Series) -> tuple[pd.Series, list[str]]:
+    """A column of quantities such as "45%" or "£1,200" as its numbers, and the units that were written.
+
+    Any other column comes back as it is, with no units. So do a few amounts that recur, such as doses.
+    """
+    distinct = cells.dropna().drop_duplicates()
+    if distinct.str.fullmatch(LOOKS_NUMERIC).all() or distinct.str.contains("[0-9]").mean() <= 0.5:
+        return cells, []
+    if len(distinct) <= 5 and cells.count() >= 5 * len(distinct):
+        return cells, []
+    if distinct.head(200).str.extract(_WITH_UNIT)["number"].notna().mean() <= 0.5:
+        return cells, []
+    parts = distinct.str.extract(_WITH_UNIT).set_axis(distinct).dropna(subset="number").fillna("")
+    units = (parts["before"] + parts["after"]).str.strip()
+    # "1 year" and "2 years" have one unit.
+    kinds = units[units != ""].str.casefold().str.removesuffix("s").drop_duplicates()
+    if len(kinds) > max(2, len(parts) / 2):  # Numbered names, such as "1 North".
+        return cells, []
+    bare = cells.map(parts["sign"] + parts["number"]).astype("str").fillna(cells)
+    return bare if len(kinds) == 1 else cells, units[kinds.index].tolist()
+
+
+def decimal_marks(cells: pd.Series) -> set[str]:
+    """The decimal marks without which some cell of a mostly numeric column makes no sense."""
+    distinct = cells.dropna().drop_duplicates()
+    point, comma = (distinct.str.fullmatch(_FORMS[mark]) for mark in ".,")
+    if (point | comma).mean() < 0.5:
+        return set()
+    return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+
+
+def has_separators(cells: pd.Series) -> bool:
+    """Whether any cell may be a number that Python would not read."""
+    return bool(cells.str.contains(f"[0-9](?:,|{_SPACE})[0-9]|^[+−-]?,[0-9]|[0-9][.][0-9]{{3}}[.]").any())
+
+
+def with_decimal_points(cells: pd.Series, marks: set[str]) -> pd.Series:
+    """The numbers of a text column as Python writes them. ``1,234`` stays unless there is just one mark."""
+    fits = {mark: cells.str.fullmatch(form) for mark, form in _FORMS.items()}
+    if (fits["."] | fits[","]).sum() < 0.5 * cells.count():
+        return cells
+    result = cells
+    for mark, other in (".,", ",."):
+        sure = fits[mark] & (~fits[other] | ~cells.str.contains("[.,]") | (marks == {mark}))
+        plain = cells.str.replace(f"[{other}]|{_SPACE}", "", regex=True).str.replace(",", ".")
+        result = result.mask(sure, plain)
+    return result
+
+
+def point_or_thousands(cells: pd.Series) -> str | None:
+    """A cell such as ``1.234``, if no other cell of the column tells what its point means."""
+    doubtful = cells[cells.str.fullmatch(r"[+−-]?[1-9][0-9]{0,2}\.[0-9]{3}")]
+    return None if doubtful.empty or decimal_marks(cells) else str(doubtful.iloc[0])
