@@ -42,7 +42,9 @@ def survey(weighted=True, instrument="EQ-5D-5L"):
 def weighted_scores(**options):
     study = scores(**options)
     frame = study.frame.assign(weight=1 + study.frame["subject"].factorize()[0] % 3)
-    return hb.read_scores(frame, bounds=study.bounds, arm="arm", reference={"arm": "control"}, weights="weight")
+    return hb.read_scores(
+        frame, bounds=study.bounds, arm="arm", reference={"arm": "control"}, weights="weight"
+    )
 
 
 def borrowed():

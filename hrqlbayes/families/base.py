@@ -54,6 +54,8 @@ class Family(ABC):
     dispersion_name: ClassVar[str]
     information_power: ClassVar[float]
     """The information on `eta` is about proportional to the dispersion parameter to this power."""
+    usual_information: ClassVar[float]
+    """The factor of that proportion, for a typical score."""
 
     @property
     def range(self) -> float:
@@ -105,7 +107,9 @@ class Family(ABC):
         """Scores drawn from the likelihood."""
 
     @abstractmethod
-    def observe(self, name: str, y: Floats, eta: Any, dispersion: Any, cuts: list[Any], dims: str) -> None:
+    def observe(
+        self, name: str, y: Floats, eta: Any, dispersion: Any, cuts: list[Any], dims: str | None
+    ) -> None:
         """Add the likelihood to the current PyMC model."""
 
     def bind(self, y: Floats, eta: Floats, log_dispersion: Floats, cuts: Floats) -> Call:

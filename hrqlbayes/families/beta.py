@@ -107,6 +107,7 @@ class Beta(Family):
     link = "logit"
     dispersion_name = "phi"
     information_power = 1.0
+    usual_information = 0.2
     routine = staticmethod(beta_rows)
 
     def _unit(self, y: Floats) -> Floats:
@@ -152,7 +153,9 @@ class Beta(Family):
         y = self.bounds[0] + self.range * rng.beta(phi * _logistic(eta), phi * _logistic(-eta))
         return np.clip(y, np.nextafter(self.bounds[0], np.inf), np.nextafter(self.bounds[1], -np.inf))
 
-    def observe(self, name: str, y: Floats, eta: Any, dispersion: Any, cuts: list[Any], dims: str) -> None:
+    def observe(
+        self, name: str, y: Floats, eta: Any, dispersion: Any, cuts: list[Any], dims: str | None
+    ) -> None:
         import pymc as pm
 
         low, width = self.bounds[0], self.range
@@ -206,7 +209,9 @@ class OrderedBeta(Beta):
         inside, u = super().draw(rng, eta, log_dispersion, cuts), rng.random(eta.shape)
         return np.where(u < low, self.bounds[0], np.where(u >= 1 - high, self.bounds[1], inside))
 
-    def observe(self, name: str, y: Floats, eta: Any, dispersion: Any, cuts: list[Any], dims: str) -> None:
+    def observe(
+        self, name: str, y: Floats, eta: Any, dispersion: Any, cuts: list[Any], dims: str | None
+    ) -> None:
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -215,7 +220,9 @@ class OrderedBeta(Beta):
             inside = pt.switch((unit > 0) & (unit < 1), unit, 0.5)
             beta = pm.Beta.dist(phi * pt.sigmoid(eta), phi * pt.sigmoid(-eta))
             result = pm.logp(beta, inside) - np.log(self.range)
-            excesses = [(0, cuts[0] - eta)] * self.lower + [(1, eta - cuts[-1])] * self.upper
+            excesses = [(0, cuts[0] - eta)] if self.lower else []
+            if self.upper:
+                excesses.append((1, eta - cuts[-1]))
             result -= sum(pt.softplus(excess) for _, excess in excesses)
             if len(cuts) == 2:
                 result += pt.log1mexp(cuts[0] - cuts[1])

@@ -65,6 +65,7 @@ class Normal(Family):
     link = "identity"
     dispersion_name = "sigma"
     information_power = -2.0
+    usual_information = 1.0
     routine = staticmethod(normal_rows)
 
     def _recorded(self, y: Floats) -> Floats:
@@ -98,7 +99,9 @@ class Normal(Family):
     def draw(self, rng: np.random.Generator, eta: Floats, log_dispersion: Floats, cuts: Floats) -> Floats:
         return self._recorded(eta + np.exp(log_dispersion) * rng.standard_normal(eta.shape))
 
-    def observe(self, name: str, y: Floats, eta: Any, dispersion: Any, cuts: list[Any], dims: str) -> None:
+    def observe(
+        self, name: str, y: Floats, eta: Any, dispersion: Any, cuts: list[Any], dims: str | None
+    ) -> None:
         import pymc as pm
 
         if self.censored_below is None:

@@ -330,19 +330,24 @@ class Design:
         """The inverse of `problem.expand`."""
         return multipliers
 
-    def _columns(self, parameters: Parameters, rows: Ints | slice) -> tuple[Floats, Floats]:
-        """The columns of `terms` and of the states' departures for fitted rows, and their coefficients."""
-        cells = self.leading.index[rows]
-        columns = [self.additive.design(rows), *(own[cells] for own in self.departure_columns.values())]
-        coefficients = [parameters.beta, *(parameters.weights[name] for name in self.departure_columns)]
-        return np.hstack(columns), np.hstack(coefficients)
+    def _departure(self, parameters: Parameters, rows: Ints | slice) -> Floats | float:
+        """How far the states of fitted rows depart from their leading terms, shape (rows, draws)."""
+        if not self.departure_columns:
+            return 0.0
+        cells, index = np.unique(self.leading.index[rows], return_inverse=True)
+        total = np.zeros((len(cells), len(parameters)))
+        for name, columns in self.departure_columns.items():
+            used = np.flatnonzero(columns[cells].any(axis=0))  # Of one column a state, a few rows use few.
+            total += columns[np.ix_(cells, used)] @ parameters.weights[name].take(used, axis=1).T
+        return total[index]
 
     def fitted_predictor(
         self, parameters: Parameters, rows: Ints | slice, without: Collection[str] = ()
     ) -> Floats:
         """The predictor of fitted rows, shape (rows, draws), less person effects and the intercepts named."""
-        columns, coefficients = self._columns(parameters, rows)
-        eta = columns @ coefficients.T
+        eta = self.additive.design(rows) @ parameters.beta.T
+        if self.departure_columns:
+            eta += self._departure(parameters, rows)
         for name, own in self.intercepts.items():
             if name not in without:
                 eta += parameters.weights[name].T[own.of_row[rows]]
@@ -356,11 +361,9 @@ class Design:
         if not self.scaled:
             ones = np.ones((1, 1))
             return [ones, ones if self.time is None else self.time[rows, None]][: self.effects]
-        columns, coefficients = self._columns(parameters, rows)
-        columns[:, len(self.leading_terms) : len(self.terms)] = 0.0
-        if "Intercept" in self.leading_terms:
-            columns[:, 0] = 0.0
-        return [columns @ coefficients.T]
+        terms = slice(int("Intercept" in self.leading_terms), len(self.leading_terms))
+        additive = self.leading.rows(rows)[:, terms] @ parameters.beta[:, terms].T
+        return [additive + self._departure(parameters, rows)]
 
     def fitted_dispersion(self, parameters: Parameters, rows: Ints | slice) -> Floats:
         """log σ or log φ of fitted rows, shape (rows, draws); or (1, draws) if it does not vary."""

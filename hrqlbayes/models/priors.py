@@ -223,7 +223,9 @@ class _Builder:
         On the values' scale alone, averaging over many decrements would pull θ down.
         """
         block = self.blocks.pop()
-        midway = density("Normal", mu=0.0, sigma=self.scale * np.sqrt(self.usual_theta))._replace(tilt=0.5)
+        midway = density("Normal", mu=0.0, sigma=self.scale * np.sqrt(self.usual_theta))._replace(
+            theta_power=0.5
+        )
         self.blocks.append(PriorBlock("decrements", block.rows[:n], midway))
         if len(block.rows) > n:
             self.blocks.append(block._replace(rows=block.rows[n:]))

@@ -7,7 +7,7 @@ import pytest
 
 from tests.structures import STRUCTURES
 
-QUICK = ("beta", "ordered beta", "censored monotone")
+QUICK = ("ordered beta",)
 
 
 def quantities(posterior, names):

@@ -140,7 +140,7 @@ class _Search:
     def run(self, x: Floats) -> Approximation:
         problem, prior, top, rest = self.problem, self.prior, self.top, self.rest
         family, ridge = problem.family, np.zeros(problem.width)
-        information = np.exp(family.information_power * x[0]) * (1.0 if family.link == "identity" else 0.2)
+        information = np.exp(family.information_power * x[0]) * family.usual_information
         for group, sd in zip(self.groups, x[problem.layout.scales], strict=True):
             ridge[group] = sd**-2
         ridge[problem.expansion.usual != 0] = 4.0

@@ -21,8 +21,12 @@ class Density(NamedTuple):
     power: float = 1.0
     weight: float = 1.0
     """The density is raised to this power."""
-    tilt: float = 0.0
+    theta_power: float = 0.0
     """In a hybrid model, q is first multiplied by θ to this power."""
+
+    @property
+    def tilt(self) -> float:
+        return self.theta_power
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +70,7 @@ class Prior:
             power=np.array([density.power for density in self.densities], dtype=np.float64),
             weight=np.array([density.weight for density in self.densities], dtype=np.float64),
             shift=self.shift,
-            tilt=np.array([density.tilt for density in self.densities], dtype=np.float64),
+            theta_power=np.array([density.theta_power for density in self.densities], dtype=np.float64),
             log_theta=log_theta,
             d_log_theta=d_log_theta,
             slots=slots,

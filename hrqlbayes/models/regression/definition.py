@@ -13,7 +13,7 @@ from hrqlbayes.models import description, variables
 from hrqlbayes.models.build import build_design
 from hrqlbayes.models.definition import Definition, Variables
 from hrqlbayes.models.design import Design
-from hrqlbayes.models.graph import pymc_model
+from hrqlbayes.models.graph import free_variables, pymc_model
 from hrqlbayes.models.methods_text import model_sentences, prior_sentence
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.predictor import Predictor
@@ -132,6 +132,9 @@ class Regression(Definition[Parameters]):
             by_person = (self.design.study.person_kind,)
             named |= {name: (by_person, effects[:, k]) for k, name in enumerate(self._effect_variables)}
         return named
+
+    def free_variables(self, parameters: Parameters, effects: Floats | None) -> Variables:
+        return free_variables(self.design, prior_blocks(self.design), parameters, effects)
 
     def from_variables(self, named: Mapping[str, Floats], seed: int) -> tuple[Parameters, Floats | None]:
         own = [named[name] for name in self._effect_variables]

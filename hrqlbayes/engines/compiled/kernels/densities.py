@@ -73,7 +73,7 @@ def density_address(distribution: str, names: tuple[str, ...]) -> int:
 class Factors(NamedTuple):
     """Independent densities, each on exp(`power` q) if `logged` and otherwise on q to that `power`.
 
-    First, q is shifted and multiplied by θ to the power `tilt`.
+    First, q is shifted and multiplied by θ to the `theta_power`.
     """
 
     n: int
@@ -83,7 +83,7 @@ class Factors(NamedTuple):
     power: Doubles
     weight: Doubles
     shift: Doubles
-    tilt: Doubles
+    theta_power: Doubles
     log_theta: Doubles
     d_log_theta: Doubles
     slots: Doubles
@@ -95,8 +95,8 @@ class Factors(NamedTuple):
 def prior_factors(table: Any) -> None:
     t = table[0]
     for k in range(t.n):
-        log_gain = t.tilt[k] * t.log_theta[0]
-        gain = math.exp(log_gain) if t.tilt[k] else 1.0
+        log_gain = t.theta_power[k] * t.log_theta[0]
+        gain = math.exp(log_gain) if t.theta_power[k] else 1.0
         q, power = gain * (t.q[k] + t.shift[k]), t.power[k]
         value, slope, log_slope, d_log_slope = q, 1.0, 0.0, 0.0
         if t.logged[k]:
@@ -110,4 +110,4 @@ def prior_factors(table: Any) -> None:
         t.total[0] += t.weight[k] * (t.slots[6 * k + 4] + log_slope + log_gain)
         d_q = t.weight[k] * (t.slots[6 * k + 5] * slope + d_log_slope)
         t.d_q[k] = gain * d_q
-        t.d_log_theta[0] += t.tilt[k] * (q * d_q + t.weight[k])
+        t.d_log_theta[0] += t.theta_power[k] * (q * d_q + t.weight[k])
