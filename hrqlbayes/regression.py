@@ -7,8 +7,8 @@ from hrqlbayes.data.study import Study
 from hrqlbayes.errors import ModelError
 from hrqlbayes.model import Model
 from hrqlbayes.models.borrowing import prior_from_fit
-from hrqlbayes.models.build import build_design
 from hrqlbayes.models.formula import as_formula
+from hrqlbayes.models.regression.definition import Regression
 from hrqlbayes.models.specification import Covariance, RandomEffects, Specification, StateEffect
 from hrqlbayes.results.fit import Fit
 from hrqlbayes.results.gee_fit import GEEFit
@@ -40,16 +40,55 @@ def linear_regression(
 
     Parameters
     ----------
-    data, covariates, random_effects, dispersion, priors, state_terms, merge_levels, monotone, state_effect
-        As for `beta_regression`; `dispersion` models log σ.
-    censored_below
+    data : Valuations or Scores
+        From `read_valuations` or `read_scores`. Survey weights that it declares are used in the fit.
+    covariates : str or list of str, optional
+        The right side of a formula, or a list of columns. For scores the default is visit, or visit by arm.
+    random_effects : bool, "slope" or "scale"
+        An intercept for each person (True) or none (False). For scores, "slope" adds a correlated slope on
+        time. For valuations, "scale" multiplies each respondent's disutility, less the constant, by 1 + u.
+    groups : list of str
+        Columns whose levels each get a random intercept, such as interviewers or sites. It needs `sample`.
+    covariance : {"unstructured", "toeplitz", "ar1", "exchangeable"}, optional
+        Scores: in place of person effects, this correlation between visits and an SD for each visit. That is
+        the mixed model for repeated measures (MMRM). With `dispersion="1"` the visits share one SD.
+    dispersion : str or list of str, optional
+        A formula for log σ, or for valuations "severity": the state's sum of levels, from 0 to 1.
+    priors : "vague", "gelman" or dict, optional
+        By default weakly informative. A dict maps rows of the summary to priors such as
+        `{"dist": "Normal", "mu": 0, "sigma": 0.1}`, or comes from `borrow`.
+    state_terms : list of str
+        Valuations: named terms of the instrument, such as "N3" or "MOST".
+    merge_levels : dict or list, optional
+        Valuations: neighbouring levels that share a term, such as `{"PF": [2, 3]}`.
+    shared_levels : bool
+        Valuations: each decrement is its dimension's weight times its level's position L, which all
+        dimensions share. On the EQ-5D-5L that is the eight-parameter model.
+    monotone : bool
+        Valuations: in every draw, no level is better than the one before and no state exceeds 1.
+    state_effect : {"independent", "smooth"}, optional
+        Valuations: let states depart from the additive model, each on its own or also with its neighbours.
+    censored_below : float, optional
         A score at or below this limit says only that it is no higher, as -1 does in a time trade-off.
-    boundary
+    boundary : float or "compress", optional
         Shift the scores as `beta_regression` would, to compare the two on the same scores.
-    anchored
+    anchored : bool
         Valuations: fix the intercept at 1, the value of full health.
-    hybrid
+    hybrid : bool
         Valuations: let the paired choices share the decrements, through P(A) = logistic(θ (v(A) - v(B))).
+
+    Returns
+    -------
+    Model
+        Checked, but not fitted: call its `sample` or `maximize`.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> study = hb.simulate_valuations("EQ-5D-5L", family="linear", people=100, seed=1)
+    >>> fit = hb.linear_regression(study, shared_levels=True).maximize()
+    >>> list(fit.summary().index[-4:])
+    ['weight_AD', 'L2', 'L3', 'L4']
     """
     spec = Specification(
         family="linear",
@@ -69,7 +108,7 @@ def linear_regression(
         anchored=anchored,
         hybrid=hybrid,
     )
-    return Model(data, spec)
+    return Model(Regression.of(data, spec))
 
 
 def beta_regression(
@@ -90,30 +129,44 @@ def beta_regression(
 
     Parameters
     ----------
-    data
-        From `read_valuations` or `read_scores`.
-    covariates
+    data : Valuations or Scores
+        From `read_valuations` or `read_scores`. Survey weights that it declares are used in the fit.
+    covariates : str or list of str, optional
         The right side of a formula, or a list of columns. For scores the default is visit, or visit by arm.
-    random_effects
+    random_effects : bool or "slope"
         An intercept for each person (True), none (False), or for scores a correlated intercept and slope on
         time ("slope").
-    dispersion
+    groups : list of str
+        Columns whose levels each get a random intercept, such as interviewers or sites. It needs `sample`.
+    dispersion : str or list of str, optional
         A formula for log φ, or for valuations "severity": the state's sum of levels, from 0 to 1.
-    priors
-        None for weakly informative ones, "vague", "gelman", `borrow(fit)`, or a mapping from term to a prior
-        such as `{"dist": "Normal", "mu": 0, "sigma": 0.1}`.
-    state_terms
+    priors : "vague", "gelman" or dict, optional
+        By default weakly informative. A dict maps rows of the summary to priors such as
+        `{"dist": "Normal", "mu": 0, "sigma": 0.1}`, or comes from `borrow`.
+    state_terms : list of str
         Valuations: named terms of the instrument, such as "N3" or "MOST".
-    merge_levels
+    merge_levels : dict or list, optional
         Valuations: neighbouring levels that share a term, such as `{"PF": [2, 3]}`.
-    monotone
+    monotone : bool
         Valuations: in every draw, no level is better than the one before and no state exceeds 1.
-    state_effect
-        Valuations: let states depart from the additive model, each on its own ("independent") or also along
-        with its neighbours ("smooth").
-    boundary
-        For scores on a bound: the ordered beta ("ordered"), a share of the range by which to move them
-        inward (such as 0.005), or "compress" for (y (N - 1) + 0.5) / N.
+    state_effect : {"independent", "smooth"}, optional
+        Valuations: let states depart from the additive model, each on its own or also with its neighbours.
+    boundary : "ordered", "compress" or float
+        For scores on a bound: the ordered beta, (y (N - 1) + 0.5) / N, or a share of the range by which to
+        move them inward, such as 0.005.
+
+    Returns
+    -------
+    Model
+        Checked, but not fitted: call its `sample` or `maximize`.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> study = hb.simulate_scores(people=60, seed=1)
+    >>> fit = hb.beta_regression(study, covariates="time + arm").maximize()
+    >>> list(fit.summary().index)
+    ['Intercept', 'time', 'arm[T.treatment]', 'phi', 'sd_subject']
     """
     spec = Specification(
         family="beta",
@@ -128,16 +181,16 @@ def beta_regression(
         monotone=monotone,
         state_effect=state_effect,
     )
-    return Model(data, spec)
+    return Model(Regression.of(data, spec))
 
 
 def beta_gee(
     data: Study,
     *,
     covariates: Formula = None,
-    correlation: str = "exchangeable",
+    correlation: Literal["exchangeable", "independence", "ar1", "unstructured"] = "exchangeable",
     boundary: Literal["compress"] | float | None = None,
-    correction: str | None = "auto",
+    correction: Literal["auto", "kauermann-carroll", "mancl-derouen"] | None = "auto",
 ) -> GEEFit:
     """Fit the marginal beta model by generalised estimating equations: logit link, variance scale · μ(1 − μ).
 
@@ -146,21 +199,32 @@ def beta_gee(
 
     Parameters
     ----------
-    data
+    data : Scores
         From `read_scores`. With `cluster` declared, the sandwich standard errors are over clusters.
-    covariates
+    covariates : str or list of str, optional
         The right side of a formula, or a list of columns. The default is visit, or visit by arm.
-    correlation
-        The working correlation of a person's scores: "exchangeable", "independence", "ar1" (with lags
-        counted in visits) or "unstructured".
-    boundary
+    correlation : {"exchangeable", "independence", "ar1", "unstructured"}
+        The working correlation of a person's scores. The lags of "ar1" are counted in visits.
+    boundary : float or "compress", optional
         Scores on a bound need no shift. Give one, as for `beta_regression`, to compare on the same scores.
-    correction
-        None for the plain sandwich, or a small-sample correction with t intervals: "kauermann-carroll" or
-        the more cautious "mancl-derouen". "auto" is the second of these with clusters, and none without.
+    correction : {"auto", "kauermann-carroll", "mancl-derouen"} or None
+        None for the plain sandwich, or a small-sample correction with t intervals, of which "mancl-derouen"
+        is the more cautious. "auto" is that one with clusters, and none without.
+
+    Returns
+    -------
+    GEEFit
+        The fit itself: there is no further step.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fit = hb.beta_gee(hb.simulate_scores(people=60, seed=1), covariates="time + arm")
+    >>> list(fit.summary().index)
+    ['Intercept', 'time', 'arm[T.treatment]']
     """
     spec = Specification("gee", as_formula(covariates), random_effects=False, boundary=boundary)
-    return GEEFit.solve(build_design(data, spec), correlation, correction)
+    return GEEFit.solve(Regression.of(data, spec), correlation, correction)
 
 
 def borrow(fit: Fit, *, discount: float = 1.0, between_sd: float | None = None) -> dict[str, Any]:
@@ -171,13 +235,27 @@ def borrow(fit: Fit, *, discount: float = 1.0, between_sd: float | None = None) 
 
     Parameters
     ----------
-    fit
-        A valuation study of the same instrument, with the same link and state terms.
-    discount
+    fit : Fit
+        Of a valuation study of the same instrument, with the same link and state terms.
+    discount : float
         The share of the earlier evidence to keep: 0.5 counts that study as half its size.
-    between_sd
+    between_sd : float, optional
         How far each coefficient differs between countries. By default 0.05 for a linear model, and 0.25 on
         the logit scale of a beta model.
+
+    Returns
+    -------
+    dict
+        It holds only text and numbers, so it can be kept as JSON.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> earlier = hb.simulate_valuations("EQ-5D-3L", family="linear", people=200, seed=1)
+    >>> prior = hb.borrow(hb.linear_regression(earlier).maximize(), discount=0.5)
+    >>> small = hb.simulate_valuations("EQ-5D-3L", family="linear", people=30, seed=2)
+    >>> hb.linear_regression(small, priors=prior).sample(seed=1).diagnostics().converged
+    True
     """
     if not isinstance(fit, Fit):
         raise ModelError(
@@ -187,8 +265,14 @@ def borrow(fit: Fit, *, discount: float = 1.0, between_sd: float | None = None) 
         raise ModelError(
             f"Cannot borrow from a fit that did not converge. {' '.join(fit.diagnostics().problems)}"
         )
-    beta = fit.parameters.beta.T
+    if not isinstance(fit.definition, Regression):
+        raise ModelError("Only a fit of linear_regression or beta_regression can lend a prior.")
+    beta = fit.definition.coefficients(fit.parameters).T
     deviations = fit.uncertainty.deviations(beta)
     return prior_from_fit(
-        fit.design, fit.uncertainty.estimate(beta), deviations @ deviations.T, discount, between_sd
+        fit.definition.design,
+        mean=fit.uncertainty.estimate(beta),
+        covariance=deviations @ deviations.T,
+        discount=discount,
+        between_sd=between_sd,
     )

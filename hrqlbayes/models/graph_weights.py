@@ -36,7 +36,9 @@ def _log_likelihood(problem: ModelArrays, eta: Any, dispersion: Any, cuts: list[
     blanks = [tensor.type() for tensor in inputs]
     with pm.Model(model=None) as apart:
         problem.family.observe("y", problem.y.repeat(nodes), blanks[0], blanks[1], blanks[2:], dims=None)
-    rows = graph_replace(pm.logp(apart["y"], apart.rvs_to_values[apart["y"]]), dict(zip(blanks, inputs, strict=True)))
+    rows = graph_replace(
+        pm.logp(apart["y"], apart.rvs_to_values[apart["y"]]), dict(zip(blanks, inputs, strict=True))
+    )
     return _by_person(problem, rows.reshape((len(problem.y), nodes)))
 
 
