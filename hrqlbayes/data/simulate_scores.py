@@ -23,6 +23,7 @@ from hrqlbayes.data.simulate_common import (
     identifiers,
     words,
 )
+from hrqlbayes.data.visits import TimeUnit
 from hrqlbayes.display import Printable
 from hrqlbayes.errors import ModelError
 
@@ -92,7 +93,7 @@ def simulate_scores(
     *,
     people: int = 200,
     times: Sequence[float] = (0, 3, 6, 12),
-    time_unit: str | None = "months",
+    time_unit: TimeUnit | None = "months",
     family: str = "beta",
     bounds: tuple[float, float] | None = None,
     utility: bool = False,
@@ -260,7 +261,7 @@ def _study(
     visits: list[float],
     scores: Floats,
     bounds: tuple[float, float],
-    time_unit: str | None,
+    time_unit: TimeUnit | None,
     utility: bool,
 ) -> SimulatedScores:
     rows = people.loc[people.index.repeat(len(visits))].reset_index(drop=True)

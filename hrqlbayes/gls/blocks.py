@@ -50,6 +50,15 @@ class Repeated:
     visit: Ints
     weight: Floats
 
+    def subset(self, rows: Bools) -> "Repeated":
+        return Repeated(
+            y=self.y[rows],
+            X=self.X[rows],
+            person=self.person[rows],
+            visit=self.visit[rows],
+            weight=self.weight[rows],
+        )
+
     @cached_property
     def starts(self) -> Ints:
         return np.flatnonzero(np.diff(self.person, prepend=-1))

@@ -45,6 +45,7 @@ class Scheduled:
     sd_index: Ints
     correlation_index: Ints
     power: Ints
+    ridge: float = 0.0
 
     @classmethod
     def of(cls, pattern: Pattern, visits: int, *, one_sd: bool = False) -> Self:
@@ -68,7 +69,7 @@ class Scheduled:
 
     @property
     def penalty(self) -> Floats:
-        return np.zeros(self.size)
+        return np.full(self.size, self.ridge)
 
     def start(self, sd: Floats, correlation: float) -> Floats:
         correlations = np.full(self.size - self.n_sds, np.arctanh(correlation))
@@ -85,9 +86,14 @@ class Scheduled:
             Derivative(index[t, s], slope[t, s]),
         ]
 
-    def matrix(self, theta: Floats) -> Floats:
+    def matrices(self, theta: Floats) -> Floats:
+        """The whole covariance, for each row of θ."""
         visits = np.arange(len(self.sd_index))
-        return self(theta, visits[:, None], visits)[0]
+        return np.array([self(own, visits[:, None], visits)[0] for own in theta])
+
+    def rescaled(self, theta: Floats, scale: float) -> Floats:
+        """θ for scores that are multiplied by `scale`."""
+        return theta + np.log(scale) * (np.arange(self.size) < self.n_sds)
 
 
 @dataclass(frozen=True, eq=False)

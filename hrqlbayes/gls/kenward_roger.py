@@ -10,7 +10,7 @@ import numpy as np
 
 from hrqlbayes._types import Floats
 from hrqlbayes.gls.blocks import patterns
-from hrqlbayes.gls.gls import Likelihood, Whitened
+from hrqlbayes.gls.likelihood import Likelihood, Whitened
 
 
 class SmallSample(NamedTuple):

@@ -14,7 +14,7 @@ from hrqlbayes._types import Floats, Ints
 from hrqlbayes.errors import NotEstimableError
 from hrqlbayes.gls.blocks import Repeated
 from hrqlbayes.gls.covariance import Structure
-from hrqlbayes.gls.gls import Likelihood, Standardised, maximize
+from hrqlbayes.gls.likelihood import Likelihood, Standardised, maximize
 from hrqlbayes.gls.sandwich import Sandwich
 
 #: A working covariance need not be found to better than a few hundredths of a standard error.

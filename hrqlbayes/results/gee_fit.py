@@ -103,8 +103,7 @@ class GEEFit(ScoreAnswers, WaldFit):
         self.scale = float(solution.scale)
 
     @classmethod
-    def solve(cls, definition: Any, correlation: str, correction: str | None) -> Self:
-        definition = as_definition(definition)
+    def solve(cls, definition: Definition, correlation: str, correction: str | None) -> Self:
         inputs = definition.inputs
         assert isinstance(inputs, ScoreInputs)
         check_choice("correlation", correlation, *CORRELATIONS)
