@@ -117,7 +117,7 @@ def _person_effects(design: Design) -> Iterator[str]:
     if spec.covariance:
         yield f"A {kind}'s scores had {_COVARIANCES[spec.covariance]}, and an SD for each visit."
     elif spec.random_effects == "scale":
-        yield "Each respondent's loss of value, beyond the constant, was multiplied by a normal random scale."
+        yield "Each respondent's loss of value, beyond the constant, was multiplied by 1 + u, with u normal; the SD between respondents is that of u."
     elif spec.random_effects == "slope":
         yield f"Each {kind} had a correlated normal random intercept and slope on time since the first visit."
     elif design.effects:
@@ -148,6 +148,10 @@ def model_sentences(design: Design) -> list[str]:
     if design.spec.dispersion:
         terms = in_words(formula_in_words(design.dispersion_terms[1:], design.study))
         sentences.append(f"The logarithm of {_BLOCKS[design.family.dispersion_name]} was linear in {terms}.")
+    if design.survey_weights is not None:
+        sentences.append(
+            f"Each {design.study.person_kind}'s log-likelihood was multiplied by their survey weight."
+        )
     return [*sentences, *design.notes]
 
 

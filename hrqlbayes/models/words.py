@@ -19,7 +19,6 @@ _PARAMETERS = {
     "cut_upper": "cutpoint of the upper bound",
     "correlation": "correlation of intercepts and slopes",
     "sd_slope": "SD of the slopes",
-    "sd_scale": "SD of the respondents' scales",
     "sd_state": "SD of the states' own departures",
     "sd_steps": "SD of the steps between levels",
     "sd_interactions": "SD of the departures that similar states share",
@@ -143,6 +142,11 @@ def parameter_in_words(name: str, study: Study) -> str:
     if dispersion := re.fullmatch(r"log_(sigma|phi):(.+)", name):
         spread = "residual SD" if dispersion[1] == "sigma" else "precision"
         return f"effect of {coefficient_in_words(dispersion[2], study)} on the log {spread}"
+    if level := re.fullmatch(r"L(\d+)(_ratio)?", name):
+        position = f"position of level {level[1]}"
+        return f"{position} as a share of the next" if level[2] else position
+    if name.startswith("weight_"):
+        return f"weight of {name.removeprefix('weight_')}"
     if name.startswith("sd_") and name not in _PARAMETERS:
         return f"SD for {name.removeprefix('sd_')}"
     return _PARAMETERS.get(name, name)

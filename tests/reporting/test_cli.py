@@ -18,6 +18,7 @@ from hrqlbayes.data.examples import example_path
 from hrqlbayes.reporting import keys
 from hrqlbayes.reporting.analysis import read_analysis
 from hrqlbayes.reporting.cli import BUNDLED, main
+from hrqlbayes.reporting.folder import LOCK, RECORD, Folder, locked
 from hrqlbayes.reporting.kinds import arguments_of, as_arguments, faults
 from hrqlbayes.reporting.run import file_stems
 
@@ -205,8 +206,6 @@ def test_files_of_others_are_never_overwritten(command, home):
 
 
 def test_names_and_records_stay_within_the_folder(home):
-    from hrqlbayes.reporting.folder import RECORD, Folder
-
     stems = file_stems(["../../x", "/x", "X", "..", "", "con", "BR + RE", "long" * 100])
     assert stems["BR + RE"] == "br-re"
     assert len(set(stems.values())) == 8
@@ -300,3 +299,18 @@ def test_the_demo(capsys):
     assert compared["DIC"].idxmin().startswith("BR + RE")
     assert len(pd.read_csv("hrqlbayes-demo/value-sets/br-re.csv")) == 18_000
     assert {"states.png", "left_out.png"} <= set(os.listdir("hrqlbayes-demo/figures"))
+
+
+def test_a_second_run_into_a_folder_is_refused_and_changes_nothing(command, home):
+    with locked(home / "a-results"):
+        status, out, err = command(ANALYSIS)
+    assert (status, out, "Another run is writing" in err) == (1, "", True)
+    assert set(os.listdir(home / "a-results")) <= {LOCK}
+
+
+def test_a_blank_in_where_and_rows_to_exclude(home):
+    table = pd.read_csv(home / "values.csv").assign(derived=None, withdrawn=lambda t: t.index == 3)
+    pd.concat([table, table.assign(derived="LOCF")]).to_csv(home / "values.csv", index=False)
+    (home / "a.toml").write_text(DATA + 'where = { derived = "" }\n[[exclude]]\nrows = "withdrawn"')
+    study = read_analysis(home / "a.toml", need_models=False).study
+    assert (len(study.frame), study.n_people) == (len(table) - 1, 30)

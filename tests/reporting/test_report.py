@@ -1,6 +1,4 @@
 import csv
-import re
-from html.parser import HTMLParser
 
 import numpy as np
 import openpyxl
@@ -11,39 +9,9 @@ import hrqlbayes as hb
 from hrqlbayes.data.examples import example_path
 from hrqlbayes.reporting.report import export_tables
 from hrqlbayes.reporting.sections.methods import methods
+from tests.reporting.pages import Page, cell
 
 MARKUP, FORMULA = '<script>"$\\x$"</script>{{ 7 * 7 }}', "=1+1"
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.links, self.text, self.rows, self._table = set(), [], "", {}, None
-        source = path.read_text(encoding="utf-8")
-        self.headings = re.findall(r"<h2><span>\d+</span> (.*?)</h2>", source)
-        self.feed(source)
-
-    def handle_starttag(self, tag, attributes):
-        attributes = dict(attributes)
-        self.tags.add(tag)
-        self.links += [attributes[key] for key in ("src", "href") if key in attributes]
-        if tag == "div" and "id" in attributes:
-            self._table = self.rows.setdefault(attributes["id"], [])
-        elif tag == "tr":
-            self._table.append([])
-        elif tag in ("td", "th"):
-            self._start = len(self.text)
-
-    def handle_endtag(self, tag):
-        if tag in ("td", "th"):
-            self._table[-1].append(self.text[self._start :].replace("−", "-"))
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def cell(row, decimals=3):
-    return "{:.{d}f} ({:.{d}f}, {:.{d}f})".format(*row[["estimate", "lower", "upper"]], d=decimals)
 
 
 @pytest.fixture(scope="module")
