@@ -27,6 +27,7 @@ _BLOCKS = {
 _POWERS = {1.0: "{}", 2.0: "the square of {}", 0.5: "the square root of {}", -2.0: "the inverse square of {}"}
 _COVARIANCES = {
     "unstructured": "a free correlation for each pair of visits",
+    "exchangeable": "one correlation for all pairs of visits",
     "toeplitz": "a correlation for each distance between visits (Toeplitz)",
     "ar1": "a first-order autoregressive correlation",
 }
@@ -117,7 +118,8 @@ def _person_effects(design: Design) -> Iterator[str]:
     if spec.covariance:
         yield f"A {kind}'s scores had {_COVARIANCES[spec.covariance]}, and an SD for each visit."
     elif spec.random_effects == "scale":
-        yield "Each respondent's loss of value, beyond the constant, was multiplied by 1 + u, with u normal; the SD between respondents is that of u."
+        yield "Each respondent's loss of value, beyond the constant, was multiplied by 1 + u, with u normal."
+        yield "The SD between respondents is that of u."
     elif spec.random_effects == "slope":
         yield f"Each {kind} had a correlated normal random intercept and slope on time since the first visit."
     elif design.effects:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -13,10 +13,9 @@ from hrqlbayes.data.scores import Scores
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.inputs import ValuationInputs
 from hrqlbayes.reporting.kinds import unknown
+from hrqlbayes.results.scores.dropout import AfterDropout
 from hrqlbayes.results.scores.utility_curve import area_weights
 from hrqlbayes.results.valuations.population import weighted_cells
-
-type AfterDropout = Literal["at_random", "jump_to_reference", "copy_reference", "copy_increments"]
 
 MAX_FOLDS, MAX_GROUPS = 100, 12
 _NUMBERS = ("threshold", "horizon", "discount", "willingness_to_pay")
@@ -130,6 +129,10 @@ class ReportOptions:
             raise ModelError("threshold is for a difference between groups. Name their column as group.")
         if self.after_dropout not in (None, "at_random") and not variable(main, study.arm):
             raise ModelError("after_dropout refers to a trial's reference arm. Declare arm with the data.")
+        if self.after_dropout not in (None, "at_random") and self.robust is False:
+            raise ModelError(
+                "after_dropout is built on the robust means. Leave out robust, or after_dropout."
+            )
         if self.willingness_to_pay is not None and (study.cost is None or study.arm is None):
             raise ModelError(
                 "willingness_to_pay is for a trial with costs. Declare cost and arm with the data."

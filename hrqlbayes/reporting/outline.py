@@ -32,6 +32,7 @@ def _of_scores(scope: Scope, validated: Validated) -> Outline:
         "Methods": methods.paragraphs(scope.fits),
         "Adjusted means": means.means(cells),
         "QALYs": decisions.qalys(cells),
+        "Drop-out": decisions.drop_out(cells),
         "Validation": checks.validation(scope, validated),
         "Comparison" if len(scope.fits) > 1 else "Fit": checks.comparison(scope),
     }

@@ -7,7 +7,7 @@ from typing import Any
 from hrqlbayes.errors import ModelError, StorageError
 from hrqlbayes.reporting.document import Document
 from hrqlbayes.reporting.kinds import unknown
-from hrqlbayes.reporting.options import AfterDropout, ReportOptions, default_validation
+from hrqlbayes.reporting.options import ReportOptions, default_validation
 from hrqlbayes.reporting.outline import assemble
 from hrqlbayes.reporting.page import as_html
 from hrqlbayes.reporting.spreadsheets import as_csv_files, as_workbook
@@ -15,6 +15,7 @@ from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.checks.compare import named
 from hrqlbayes.results.checks.cross_validation import CrossValidation
 from hrqlbayes.results.netcdf import PathLike, as_path, writable, write_bytes
+from hrqlbayes.results.scores.dropout import AfterDropout
 
 type Validation = bool | str | Mapping[str, CrossValidation]
 

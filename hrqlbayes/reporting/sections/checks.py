@@ -26,6 +26,7 @@ from hrqlbayes.reporting.scope import Scope
 from hrqlbayes.results.checks import tables
 from hrqlbayes.results.checks.compare import compare, on_common_folds
 from hrqlbayes.results.checks.cross_validation import CrossValidation
+from hrqlbayes.results.checks.predictive import REPLICATES
 
 #: A model is clearly better if it gains this many standard errors, and at least this much in LOO or AIC, or
 #: this share of the left-out RMSE.
@@ -176,8 +177,14 @@ def cross_validation(scope: Scope, results: Mapping[str, CrossValidation]) -> It
 def _predictive_check(scope: Scope) -> Iterator[Item]:
     check = scope.fit.predictive_check()
     yield from failed_checks(check.caveats, scope.main)
-    caption = f"The data beside studies replicated from the model “{scope.main}”."
+    yield Paragraph(
+        f"The study was replicated {REPLICATES:,} times{scope.by_main or ' by the model'}. {check.verdict}",
+        "Predictive check",
+    )
+    caption = f"The data beside the replicated studies{scope.by_main}."
     yield ReportTable("predictive_check", caption, pd.DataFrame(check.table), check.caveats, on_page=False)
+    if check.by_visit is not None:
+        yield ReportTable("predictive_check_by_visit", caption, pd.DataFrame(check.by_visit), on_page=False)
     yield Figure("predictive_check", caption, check.plot)
 
 

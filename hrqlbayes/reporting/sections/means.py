@@ -14,11 +14,20 @@ from hrqlbayes.reporting.formats import listed, with_interval
 from hrqlbayes.reporting.options import variable
 from hrqlbayes.reporting.scope import Scope
 from hrqlbayes.reporting.sections import curves
+from hrqlbayes.results.scores import baseline
+from hrqlbayes.results.scores.enrolled import enrolled_in
 
 #: The findings quote the last visit at which every group has this many scores.
 ENOUGH_SCORES = 10
 #: A larger share of missing scores at that visit is a failed check.
 MOST_MISSING = 0.4
+
+
+def _time_of(fit: Any) -> str | None:
+    """The column of visits, if the fit has a mean for each."""
+    enrolled = enrolled_in(fit)
+    one_follow_up = enrolled.baseline_covariate and len(enrolled.visits) == 2
+    return enrolled.time_name if enrolled.has_time or one_follow_up else None
 
 
 @dataclass(frozen=True)
@@ -34,12 +43,14 @@ class Cells:
 
     @classmethod
     def of(cls, scope: Scope) -> "Cells":
-        columns = scope.study.time, scope.options.group_of(scope.fit)
-        time, group = (variable(scope.fit, column) for column in columns)
-        lacking = {
-            name: [column for column in (time, group) if column and not variable(fit, column)]
-            for name, fit in scope.fits.items()
-        }
+        time = _time_of(scope.fit)
+        group = variable(scope.fit, scope.options.group_of(scope.fit))
+        lacking: dict[str, list[str]] = {name: [] for name in scope.fits}
+        for name, fit in scope.fits.items():
+            if time and not _time_of(fit):
+                lacking[name].append("the visit")
+            if group and not variable(fit, group):
+                lacking[name].append(group)
         notes = [f"{name} does not depend on {' or '.join(own)}." for name, own in lacking.items() if own]
         whole = {name: fit for name, fit in scope.fits.items() if not lacking[name]}
         return cls(scope.with_fits(whole), time, group, notes)
@@ -51,6 +62,12 @@ class Cells:
     @property
     def randomised(self) -> bool:
         return self.group is not None and self.group == variable(self.scope.fit, self.scope.study.arm)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The user's options that bear on every mean. Only randomised arms can share a baseline."""
+        given = self.scope.options.given
+        return given("robust", "after_dropout") | (given("adjust_baseline") if self.randomised else {})
 
     @cached_property
     def observed(self) -> pd.DataFrame:
@@ -122,12 +139,12 @@ def _adjusted_means(cells: Cells, tables: Mapping[str, pd.DataFrame]) -> Iterato
 def _contrast_findings(cells: Cells, contrasts: pd.DataFrame, options: Mapping[str, Any]) -> Iterator[Item]:
     scope = cells.scope
     subject = f"difference in mean {score_in_words(scope.study)}"
+    asked, robust = scope.options.adjust_baseline, contrasts.attrs["robust"]
+    if baseline.for_groups(enrolled_in(scope.fit), cells.group, asked, robust=robust).adjusted:
+        subject += ", adjusted for baseline,"
     if not cells.time:
         yield Finding(f"The {subject} was {cells.listed(contrasts)}.")
         return
-    adjusted = scope.options.adjust_baseline
-    if adjusted or (adjusted is None and cells.randomised and scope.study.baseline is not None):
-        subject += ", adjusted for baseline,"
     visit = cells.quoted_visit(contrasts.index)
     when = _at(cells, visit)
     if visit != contrasts.index[-1][0]:
@@ -135,7 +152,7 @@ def _contrast_findings(cells: Cells, contrasts: pd.DataFrame, options: Mapping[s
     yield Finding(f"{when}, the {subject} was {cells.listed(contrasts.xs(visit))}.")
     if cells.randomised and len(scope.study.visits) > 2:
         average = scope.fit.contrast(cells.group, **options)
-        caption = f"The same, averaged over the visits{scope.by_main}."
+        caption = f"The differences averaged over the visits{scope.by_main}."
         table = ReportTable(
             "average_contrast", caption, pd.DataFrame(average), average.attrs.get("notes", ())
         )
@@ -181,7 +198,7 @@ def _contrasts(cells: Cells) -> Iterator[Item]:
 
 def _changes(cells: Cells) -> Iterator[Item]:
     scope, score = cells.scope, score_in_words(cells.scope.study)
-    options = scope.options.given("robust", "after_dropout")
+    options = cells.options
     tables = yield from scope.answers("changes", lambda fit: fit.changes(cells.by, **options))
     if tables:
         caption = f"Changes in mean {score} from baseline, with 95% intervals."
@@ -195,15 +212,30 @@ def _changes(cells: Cells) -> Iterator[Item]:
         )
 
 
+def _meaning(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
+    yield (
+        "These are population means on the scale of the scores, with any other covariates averaged over "
+        "everyone enrolled, seen at that visit or not."
+    )
+    robust = [name for name, table in tables.items() if table.attrs["robust"]]
+    if robust:
+        yield (
+            f"{'They' if len(robust) == len(tables) else 'Those of ' + in_words(robust)} are robust: "
+            "the model's means are corrected by a regression of its residuals, with a covariance between "
+            "visits that the data choose, and the intervals are the sandwich's. So they do not rest on the "
+            "model's likelihood or random effects, and models with the same terms agree."
+        )
+    if own := [name for name in tables if name not in robust]:
+        yield (
+            f"{'Those of ' + in_words(own) if robust else 'They'} are the model's own, with any random "
+            "effects integrated out, and hold only if the model does."
+        )
+
+
 def means(cells: Cells) -> Iterator[Item]:
     scope = cells.scope
-    text = (
-        "These are population means on the scale of the scores: any random effects are integrated out, and "
-        "any other covariates are averaged over everyone enrolled, seen at that visit or not."
-    )
-    yield Paragraph(" ".join([text, *cells.notes]))
-    options = scope.options.given("robust", "after_dropout")
-    tables = yield from scope.answers("means", lambda fit: fit.adjusted_means(cells.by, **options))
+    tables = yield from scope.answers("means", lambda fit: fit.adjusted_means(cells.by, **cells.options))
+    yield Paragraph(" ".join([*_meaning(tables), *cells.notes]))
     if scope.main in tables:
         yield from _adjusted_means(cells, tables)
     with_changes = cells.time and len(scope.study.visits) > 1 and scope.study.baseline is not None
