@@ -170,7 +170,7 @@ def _coefficients_prior(block: PriorBlock) -> str:
         text += " of the dispersion"
     if not np.isin(block.rows, (0, 1)).all():
         text += ", on standardised and orthogonalised columns"
-    if block.density.tilt:
+    if block.density.theta_power:
         text += ", each multiplied by the square root of θ"
     return text
 

@@ -142,6 +142,11 @@ def parameter_in_words(name: str, study: Study) -> str:
     if dispersion := re.fullmatch(r"log_(sigma|phi):(.+)", name):
         spread = "residual SD" if dispersion[1] == "sigma" else "precision"
         return f"effect of {coefficient_in_words(dispersion[2], study)} on the log {spread}"
+    if isinstance(study, Scores) and (own := re.fullmatch(r"(sigma|correlation)\[(.*)\]", name)):
+        if own[2].startswith("lag "):
+            return f"correlation at a distance of {own[2].removeprefix('lag ')} in visits"
+        visits = " and ".join(visit_in_words(visit, study) for visit in own[2].split(", "))
+        return f"SD at {visits}" if own[1] == "sigma" else f"correlation of {visits}"
     if level := re.fullmatch(r"L(\d+)(_ratio)?", name):
         position = f"position of level {level[1]}"
         return f"{position} as a share of the next" if level[2] else position

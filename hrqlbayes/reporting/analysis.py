@@ -117,6 +117,8 @@ def _faults(file: Mapping[str, Any], need_models: bool) -> Iterator[str]:
     yield from _faults_at("[data]", data, keys.data_keys(data["kind"]))
     if isinstance(data.get("instrument"), dict):
         yield from _faults_at("[data.instrument]", data["instrument"], keys.INSTRUMENT)
+    if isinstance(data.get("choices"), dict):
+        yield from _faults_at("[data.choices]", data["choices"], keys.CHOICES)
     for exclusion in _exclusions(file):
         yield from _faults_at("[[exclude]]", exclusion, keys.EXCLUDE)
     tables = {"sampling": keys.SAMPLING, "validation": keys.VALIDATION, "report": keys.REPORT}
@@ -145,17 +147,32 @@ def _blank_as_none(value: Any) -> Any:
     return None if value == "" else value
 
 
-def _study(data: Mapping[str, Any], home: Path) -> Study:
-    options = as_arguments(data, keys.reader_arguments(data["kind"]))
-    if options.get("wide"):
-        options["wide"] = {_visit(key): column for key, column in options["wide"].items()}
+def _beside(home: Path, name: Any) -> Any:
+    """A path in the file is relative to the file."""
+    return home / Path(name).expanduser() if isinstance(name, str) else name
+
+
+def _reader_options(given: Mapping[str, Any], kind: str, home: Path) -> dict[str, Any]:
+    options = as_arguments(given, keys.reader_arguments(kind))
+    for key in ("wide", "cost"):
+        if isinstance(options.get(key), dict):
+            options[key] = {_visit(visit): column for visit, column in options[key].items()}
     if options.get("where"):
         options["where"] = _blank_as_none(options["where"])
-    if isinstance(options.get("choices"), str):
-        options["choices"] = home / Path(options["choices"]).expanduser()
     if isinstance(options.get("instrument"), dict):
         options["instrument"] = Instrument(**options["instrument"])
-    return keys.READERS[data["kind"]](home / Path(data["file"]).expanduser(), **options)
+    if isinstance(choices := options.get("choices"), dict):
+        source = {"source": _beside(home, choices["source"])} if "source" in choices else {}
+        options["choices"] = _reader_options(choices, "choices", home) | source
+    elif choices:
+        options["choices"] = _beside(home, choices)
+    return options
+
+
+def _study(data: Mapping[str, Any], home: Path) -> Study:
+    return keys.READERS[data["kind"]](
+        _beside(home, data["file"]), **_reader_options(data, data["kind"], home)
+    )
 
 
 def _gee_plan(study: Study, options: Mapping[str, Any]) -> Plan:
@@ -171,7 +188,7 @@ def _plan(study: Study, given: Mapping[str, Any], sampling: Mapping[str, Any], h
     if method == "gee":
         return _gee_plan(study, options)
     if lender := given.get("borrow"):
-        earlier = load(home / Path(lender["fit"]).expanduser())
+        earlier = load(_beside(home, lender["fit"]))
         own = options.get("priors") or {}
         borrowed = borrow(earlier, **as_arguments(lender, arguments_of(borrow)))
         options["priors"] = (own if isinstance(own, dict) else {"default": own}) | borrowed

@@ -55,6 +55,9 @@ def limits(row: Any, decimals: int | None = None) -> tuple[str, str, str]:
 
 def with_interval(row: Any, decimals: int | None = None) -> str:
     """For a sentence: "0.045 (95% interval 0.010 to 0.080)"."""
+    # A limit that is rounded to zero would hide on which side of zero it lies.
+    if decimals is not None and any(0 < abs(row[key]) < 0.5 * 10**-decimals for key in ("lower", "upper")):
+        decimals += 1
     estimate, lower, upper = limits(row, decimals)
     if estimate == BLANK:
         return "not estimable"

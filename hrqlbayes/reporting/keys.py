@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from hrqlbayes.data.choice_reader import read_choices
 from hrqlbayes.data.instruments import Instrument
 from hrqlbayes.data.readers import read_scores, read_valuations
 from hrqlbayes.data.study import Study
@@ -24,7 +25,11 @@ from hrqlbayes.reporting.kinds import (
 from hrqlbayes.reporting.report import report
 from hrqlbayes.results.checks.cross_validation import cross_validate
 
-READERS: dict[str, Callable[..., Study]] = {"valuations": read_valuations, "scores": read_scores}
+READERS: dict[str, Callable[..., Study]] = {
+    "valuations": read_valuations,
+    "scores": read_scores,
+    "choices": read_choices,
+}
 FACTORIES: dict[str, Callable[..., Any]] = {
     "beta": beta_regression,
     "linear": linear_regression,
@@ -43,6 +48,7 @@ TOP = {
 }
 STUDY_KIND, FAMILY = needed(one_of(*READERS)), needed(one_of(*FACTORIES))
 INSTRUMENT = {"name": needed(TEXT)} | arguments_of(Instrument)
+CHOICES = {"source": TEXT} | arguments_of(read_choices, "instrument")
 EXCLUDE = arguments_of(Study.exclude)
 BORROW = {"fit": needed(TEXT)} | arguments_of(borrow)
 

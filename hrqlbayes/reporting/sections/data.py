@@ -71,9 +71,8 @@ def _scores(study: Scores, observed: pd.DataFrame, suffix: str) -> Iterator[Item
 
 def _study(study: Any, suffix: str, lead: str) -> Iterator[Item]:
     described = study.describe()
-    source, *sentences = (
-        text for text in described.sentences if not text.startswith(("Dropped", "Excluded"))
-    )
+    tabled = {*described.losses, *described.columns}
+    source, *sentences = (text for text in described.sentences if text not in tabled)
     if study.dropped.empty:
         sentences.append("No row was dropped.")
     if study.exclusions.empty:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from hrqlbayes.display import capitalised, count
+from hrqlbayes.display import capitalised, count, in_words
 from hrqlbayes.models.words import score_in_words, time_in_words, visit_in_words
 from hrqlbayes.reporting.document import FailedCheck, Figure, Finding, Item, Paragraph, ReportTable, by_model
-from hrqlbayes.reporting.formats import listed, with_interval
+from hrqlbayes.reporting.formats import label, listed, with_interval
 from hrqlbayes.reporting.options import variable
 from hrqlbayes.reporting.scope import Scope
 from hrqlbayes.reporting.sections import curves
@@ -21,6 +22,8 @@ from hrqlbayes.results.scores.enrolled import enrolled_in
 ENOUGH_SCORES = 10
 #: A larger share of missing scores at that visit is a failed check.
 MOST_MISSING = 0.4
+#: So is a group that has no scores in a larger last share of the visits.
+MOST_EXTRAPOLATED = 0.05
 
 
 def _time_of(fit: Any) -> str | None:
@@ -157,7 +160,21 @@ def _contrast_findings(cells: Cells, contrasts: pd.DataFrame, options: Mapping[s
             "average_contrast", caption, pd.DataFrame(average), average.attrs.get("notes", ())
         )
         yield cells.in_words(table)
-        yield Finding(f"Averaged over the visits, it was {cells.listed(average)}.")
+        if visit == contrasts.index[-1][0]:  # Otherwise it leans on visits that few people reached.
+            yield Finding(f"Averaged over the visits, it was {cells.listed(average)}.")
+
+
+def _extrapolated(cells: Cells, means: pd.DataFrame) -> Iterator[FailedCheck]:
+    """A group whose scores end well before the study does."""
+    study = cells.scope.study
+    for group, own in cells.observed_at(means.index)["n"].groupby(level=1, sort=False):
+        scored = np.flatnonzero(own)
+        if len(scored) and scored[-1] + 1 < (1 - MOST_EXTRAPOLATED) * len(own):
+            last = visit_in_words(own.index[scored[-1]][0], study)
+            yield FailedCheck(
+                f"Nobody in {label(group)} gave a score after {last}. Its later means, and any averages and "
+                "QALYs that include them, are extrapolated."
+            )
 
 
 def _completeness(cells: Cells, means: pd.DataFrame) -> Iterator[Item]:
@@ -248,3 +265,5 @@ def means(cells: Cells) -> Iterator[Item]:
         yield from _contrasts(cells)
     if cells.time and scope.main in tables:
         yield from _completeness(cells, tables[scope.main])
+        if cells.group:
+            yield from _extrapolated(cells, tables[scope.main])
