@@ -20,7 +20,7 @@ from hrqlbayes.data.scores import Scores
 from hrqlbayes.data.table import Missing, Table, Where, needed_columns
 from hrqlbayes.data.timing import TimeOptions, Visits
 from hrqlbayes.data.valuations import Valuations
-from hrqlbayes.data.visits import normal_unit
+from hrqlbayes.data.visits import TimeUnit, normal_unit
 from hrqlbayes.data.weights import person_weights
 from hrqlbayes.errors import DataError
 
@@ -190,7 +190,7 @@ def read_scores(
     time: str | None = "time",
     score: str = "score",
     bounds: tuple[float, float] = (0, 1),
-    time_unit: str | None = None,
+    time_unit: TimeUnit | None = None,
     utility: bool = False,
     death: str | None = None,
     cluster: str | None = None,

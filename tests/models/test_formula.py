@@ -103,7 +103,7 @@ def test_variables():
         ("-1 + x", "intercept"),
         ("0 + x", "intercept"),
         ("age + age**2", r"I\(age\*\*2\)"),
-        ("I(age^2)", "power with"),
+        ("factor(x, 3)", "may hold"),
         ("print(x)", "may hold"),
         ("__import__('math')", "may hold"),
         ("I(x.__class__)", "may hold"),
@@ -140,6 +140,32 @@ def test_refusals_are_quick_and_helpful(formula, message):
     with pytest.raises(ModelError, match=message):
         formula_variables(formula)
     assert time.process_time() - start < 1
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("I(a == 1 | b == 1)", "parentheses"),
+        ("I(age > 30 & age < 60)", "parentheses"),
+        ("age + age*age", r"I\(age\*\*2\)"),
+        ("arm * time * time", r"I\(time\*\*2\)"),
+        ("age:age", r"I\(age\*\*2\)"),
+        ("I(age > 50):bmi", r"add bmi.*I\(1 \* \(age > 50\)\)"),
+        ("C(month, base=3)", "reference=3"),
+        ("C(month, contr.treatment(3))", "reference=3"),
+    ],
+)
+def test_what_r_would_read_otherwise_is_refused_but_opens_when_stored(formula, message):
+    with pytest.raises(ModelError, match=message):
+        as_formula(formula)
+    assert formula_variables(formula)
+
+
+def test_rs_spellings(frame):
+    encoding = Encoding(as_formula("I(-age^2 + 1) + as.factor(month) + bmi + I(age > 50):bmi"), frame)
+    age, bmi, month = frame["age"], frame["bmi"], frame["month"]
+    expected = np.column_stack([1 - age**2, month == 3, month == 12, bmi, (age > 50) * bmi])
+    np.testing.assert_allclose(encoding.matrix(frame), expected)
 
 
 def test_the_limit_on_columns():

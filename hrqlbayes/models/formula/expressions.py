@@ -25,6 +25,10 @@ ALLOWED = (
 #: Stands for a back-quoted name while a formula is parsed.
 PLACEHOLDER = re.compile(r"\b_quoted_[0-9]+_\b")
 
+#: R's spellings, and ours for the same.
+_FROM_R = {"^": "**", "factor(": "C(", "as.factor(": "C("}
+_IN_R = re.compile(r"""'[^']*'|"[^"]*"|\^|^(?:as\.)?factor\((?=[^,]*$)""")
+
 _OPERATORS: dict[type, Any] = {
     ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power,
     ast.FloorDiv: np.floor_divide, ast.Mod: np.mod, ast.USub: np.negative, ast.UAdd: np.positive,
@@ -78,7 +82,9 @@ def read_factor(code: str, quoted: Mapping[str, str]) -> Factor:
         return PLACEHOLDER.sub(lambda match: f"`{quoted.get(match[0], match[0])}`", text)
 
     try:
-        node = ast.parse(code.strip(), mode="eval").body
+        node = ast.parse(
+            _IN_R.sub(lambda match: _FROM_R.get(match[0], match[0]), code.strip()), mode="eval"
+        ).body
     except (SyntaxError, ValueError, MemoryError):
         raise refused(restored(code)) from None
     label = restored(ast.unparse(node))
@@ -195,8 +201,6 @@ def _checked(
             return node
         case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
             return ast.UnaryOp(op, check(operand))
-        case ast.BinOp(op=ast.BitXor()):
-            raise refused(label, "Write a power with **. ")
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
             checked = ast.BinOp(check(left), op, check(right))
             if isinstance(op, ast.Pow):

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,37 +13,9 @@ import pandas as pd
 from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.data.cells import listing, numbers
 from hrqlbayes.data.covariates import match_level
-from hrqlbayes.errors import DataError, ModelError, NotEstimableError
-from hrqlbayes.models.formula_aliasing import aliased
-from hrqlbayes.models.formula_expressions import MAX_COLUMNS, Evaluator, Factor, too_large
-from hrqlbayes.models.formula_terms import check_size, full_rank_blocks, parse
-
-__all__ = ["Encoding", "aliased", "as_formula", "formula_variables"]
-
-
-def as_formula(covariates: str | Sequence[str] | None) -> str | None:
-    """The right side of a formula, from one or from a list of columns. No columns give ``"1"``."""
-    if covariates is None:
-        return None
-    if isinstance(covariates, str):
-        return covariates.strip() or "1"
-    if not isinstance(covariates, Sequence | pd.Index | np.ndarray):
-        raise ModelError(f"Give covariates as a formula or as a list of columns, not {covariates!r}.")
-    for name in covariates:
-        if not isinstance(name, str) or not name or "`" in name:
-            raise ModelError(f"{name!r} cannot be a covariate: a column's name must be text without a `.")
-    return (
-        " + ".join(name if re.fullmatch(r"[^\W\d_]\w*", name) else f"`{name}`" for name in covariates) or "1"
-    )
-
-
-def formula_variables(formula: str | None) -> tuple[str, ...]:
-    """The columns that a formula needs, in order of appearance.
-
-    Nothing is evaluated. A formula beyond the allowed operations or 500 columns raises `ModelError`.
-    """
-    factors = {} if formula is None else parse(formula)[1]
-    return tuple(dict.fromkeys(name for factor in factors.values() for name in factor.variables))
+from hrqlbayes.errors import DataError, NotEstimableError
+from hrqlbayes.models.formula.expressions import MAX_COLUMNS, Evaluator, Factor, too_large
+from hrqlbayes.models.formula.terms import check_size, formula_variables, full_rank_blocks, parse
 
 
 class Encoding:
@@ -74,7 +45,8 @@ class Encoding:
     ) -> None:
         self.formula = formula
         self.variables = formula_variables(formula)
-        terms, self._parts = ((), {}) if formula is None else parse(formula)
+        parsed = parse(formula)
+        self._parts = parsed.factors
         self.factors: dict[str, tuple[Any, ...]] = {}
         # The levels of each categorical part, since two C() of one column may differ in their reference.
         self._levels: dict[str, tuple[Any, ...]] = {}
@@ -88,7 +60,7 @@ class Encoding:
                     self.factors.setdefault(name, levels)
                     if part.node is None:
                         self._levels[label] = levels
-        self._blocks = full_rank_blocks(terms, self._levels)
+        self._blocks = full_rank_blocks(parsed.terms, frozenset(self._levels))
         widths = {label: part.width for label, part in self._parts.items()}
         widths |= {label: len(levels) for label, levels in self._levels.items()}
         check_size(sum(math.prod(widths[label] - less for label, less in block) for block in self._blocks))
