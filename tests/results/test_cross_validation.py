@@ -187,7 +187,8 @@ def test_the_adjustment_does_not_count_a_covariate_twice(study):
         model = hb.linear_regression(
             hb.read_valuations(shifted, instrument="SF-6D", bounds=(0, 2)), covariates="keen"
         )
-        rows.append(model.maximize().cross_validate(only="111621", observed="adjusted").table.iloc[0])
+        result = model.maximize().cross_validate(only="111621", observed="adjusted", robust=False)
+        rows.append(result.table.iloc[0])
     before, after = (row["observed"] - row["estimate"] for row in rows)
     assert after == pytest.approx(
         before, abs=0.02
@@ -237,7 +238,11 @@ def test_main_effects_miss_the_left_out_states_of_the_uk_study(reference_data, t
     study = hb.read_valuations(
         reference_data / "uk-mvh" / "valuations.csv", instrument="EQ-5D-3L", bounds=(-1, 1), **columns
     )
-    result = hb.linear_regression(study, state_terms=terms).sample(seed=1).cross_validate(observed="adjusted")
+    result = (
+        hb.linear_regression(study, state_terms=terms)
+        .sample(seed=1)
+        .cross_validate(observed="adjusted", robust=False)
+    )
     assert result.rmse == pytest.approx(rmse, abs=0.002)
     assert result.coverage < 0.5
 

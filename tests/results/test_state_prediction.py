@@ -53,7 +53,7 @@ def summary(draws):
 
 @pytest.mark.parametrize(("mean", "spread"), [("population", 1), ("median_person", 0)])
 def test_means_average_over_people_and_their_effects(fit, people, mean, spread):
-    predicted, values = fit.predict(STATES, mean=mean), fit.value_set(mean=mean).table
+    predicted, values = fit.predict(STATES, mean=mean, robust=False), fit.value_set(mean=mean).table
     assert list(predicted.index) == STATES
     for state in STATES:
         expected = summary(by_quadrature(fit, state, people, spread=spread))
@@ -64,7 +64,7 @@ def test_means_average_over_people_and_their_effects(fit, people, mean, spread):
 @pytest.mark.parametrize("columns", [["sex"], ["age"], ["sex", "age"]])
 def test_given_covariates_replace_the_peoples_own(fit, people, columns):
     new = pd.DataFrame({"state": STATES, "sex": ["male", "female", "male"], "age": [30, 61.5, 30]}, [7, 7, 2])
-    predicted = fit.predict(new[["state", *columns]])
+    predicted = fit.predict(new[["state", *columns]], robust=False)
     assert list(predicted.index) == [7, 7, 2]
     for k, state in enumerate(STATES):
         those = people.assign(**new[columns].iloc[k])

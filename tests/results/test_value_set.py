@@ -79,7 +79,7 @@ def test_faults_in_coefficients():
     good = published("LR")
     faults = {
         "Unknown: 'PF7'": {**good, "PF7": 0},
-        "Missing: 'Intercept'": good.drop("Intercept"),
+        "Missing: 'PF3'": good.drop("PF3"),
         "twice: 'Intercept'": pd.concat([good, good[:1]]),
         "finite number: 'PF2'": {**good, "PF2": np.nan},
     }
@@ -99,8 +99,15 @@ def test_table_predictions_draws_and_file_agree(name, tmp_path):
     draws = values.draws(4000, seed=2)
     np.testing.assert_allclose(values.draws(4000, states=some, seed=2), draws[some], atol=1e-12)
     assert (draws["11111"] == 1).all()
-    assert (abs(draws.mean() - table["estimate"]) <= 5 * table["sd"] / np.sqrt(4000)).all()
-    np.testing.assert_allclose(draws.std(), table["sd"], rtol=5 / np.sqrt(8000))
+    assert draws.max(axis=None) == table["upper"].max() == 1
+    inside = (draws.min() > 0) if "beta" in fit.title.lower() else slice(None)  # Its draws end at 0.
+    np.testing.assert_allclose(draws.mean()[inside], table[values.column][inside], atol=1e-9)
+    free = (draws == 1).mean() < 0.005
+    assert free.mean() > 0.5
+    np.testing.assert_allclose(draws.std()[free], table["sd"][free], rtol=5 / np.sqrt(8000))
+    covariance = fit.predict(some[::2]).covariance()
+    np.testing.assert_allclose(np.diag(covariance), table["sd"][some[::2]] ** 2, rtol=1e-4)
+    np.testing.assert_allclose(draws[some[::2]].cov(), covariance, atol=0.1 * covariance.max(axis=None))
 
     values.save(tmp_path / "values.nc")
     loaded = hb.load(tmp_path / "values.nc")
@@ -116,7 +123,7 @@ def test_table_predictions_draws_and_file_agree(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["linear", "independent"])
 def test_steps_against_every_pair_in_every_draw(name):
-    values = fitted(name).value_set()
+    values = fitted(name).value_set(robust=False)
     better, worse = adjacent(values.instrument)
     table = values.monotonicity(column="estimate").table
     estimates, draws = values.table["estimate"].to_numpy(), values.draws(4000, seed=1).to_numpy()
@@ -131,7 +138,7 @@ def test_steps_against_every_pair_in_every_draw(name):
 
 def test_maximum_likelihood_uses_the_delta_method():
     fit = fitted("ml_linear")
-    terms, values = fit.summary().loc[["MO2", "SC2", "AD2"]], fit.value_set()
+    terms, values = fit.summary().loc[["MO2", "SC2", "AD2"]], fit.value_set(robust=False)
     np.testing.assert_allclose(values.decrements.loc[terms.index, "estimate"], -terms["estimate"])
     np.testing.assert_allclose(values.decrements.loc[terms.index, "sd"], terms["sd"], rtol=1e-6)
     chances = values.monotonicity().table["probability"][["MO1 to MO2", "SC1 to SC2", "AD1 to AD2"]]
@@ -160,7 +167,7 @@ def test_monotone_fits_are_ordered_in_every_draw(factory):
     fit = factory(study(), monotone=True, state_terms=["N3"], covariates="age + sex").sample(seed=1)
     better, worse = adjacent(study().instrument)
     for weights in (None, pd.DataFrame({"age": [120], "weight": [1]})):
-        values = fit.value_set(weights=weights)
+        values = fit.value_set(weights=weights, robust=False)
         draws = values.draws(4000, seed=1).to_numpy()
         assert draws.max() == 1
         assert (draws[:, worse] <= draws[:, better]).all()
@@ -194,7 +201,7 @@ def test_refusals(tmp_path):
         "monotone=True": lambda: values.score(11111, column="tariff"),
         "Cannot write": lambda: values.to_csv(tmp_path / "absent" / "values.csv"),
         "another value set": lambda: values.plot(fitted("beta")),
-        "valuation studies": lambda: hb.linear_regression(hb.load_example("stroke")).maximize().value_set(),
+        "valuation stud": lambda: hb.linear_regression(hb.load_example("stroke")).maximize().value_set(),
     }
     for message, call in faults.items():
         with pytest.raises(hb.HrqlError, match=message):

@@ -1,31 +1,31 @@
 """Fits side by side, with criteria only where they can be compared."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from hrqlbayes._table import with_notes
+from hrqlbayes._types import Floats
 from hrqlbayes.arguments import check_choice
 from hrqlbayes.display import count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.criteria import difference
-from hrqlbayes.models.design import Design
-from hrqlbayes.models.valuation_design import ValuationDesign
+from hrqlbayes.models.inputs import Inputs, ValuationInputs
 from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.checks.criteria import criteria, high_pareto_k, scored_points
 from hrqlbayes.results.checks.cross_validation import CrossValidation, cross_validate
-from hrqlbayes.results.checks.expected import recorded
 from hrqlbayes.results.checks.residuals import errors
 
 _CRITERIA = {
     "MCMC": [
         "DIC",
         "pD",
+        "pV",
         "WAIC",
         "p_WAIC",
         "LOO",
@@ -37,6 +37,8 @@ _CRITERIA = {
     ],
     "ML": ["logLik", "AIC", "BIC", "pseudo_R2", "d_AIC", "d_BIC"],
 }
+_PER_LOG_LIKELIHOOD = {"logLik": 1, "AIC": -2, "BIC": -2, "DIC": -2, "WAIC": -2, "LOO": -2}
+_IN_SCORE_UNITS = ["MPE", "RMSE", "state_MPE", "state_RMSE", "cv_RMSE", "cv_MPE", "cv_interval_score"]
 
 
 def named(fits: Any, *kinds: type) -> dict[str, Any]:
@@ -51,25 +53,59 @@ def named(fits: Any, *kinds: type) -> dict[str, Any]:
     return dict(fits)
 
 
-def _same_rows(a: Design, b: Design) -> bool:
-    def keys(design: Design) -> list[Any]:
-        within = design.state_labels[design.state] if isinstance(design, ValuationDesign) else []
-        return [design.observed, design.people, design.person, within]
-
-    return a is b or all(map(np.array_equal, keys(a), keys(b)))
+def _on_unit_scale(inputs: Inputs, scores: Floats) -> Floats:
+    low, high = inputs.study.bounds
+    return (scores - low) / (high - low)
 
 
-def _same_choices(a: Design, b: Design) -> bool:
-    def keys(design: Design) -> Any:
-        choices = getattr(design, "choices", None)
-        return [] if choices is None else choices[[design.study.person, "state_a", "state_b", "choice"]]
+def _rescaled(a: Inputs, b: Inputs) -> bool:
+    """Whether the scores are the same but for their units, such as 0-100 and 0-1."""
+    if a.observed.shape != b.observed.shape or np.array_equal(a.observed, b.observed):
+        return False
+    return np.allclose(_on_unit_scale(a, a.observed), _on_unit_scale(b, b.observed), rtol=0, atol=1e-9)
+
+
+def _in_units_of(a: Inputs, b: Inputs) -> float:
+    """What turns a difference between the scores of `a` into the units of `b`."""
+    return float(np.ptp(b.study.bounds) / np.ptp(a.study.bounds)) if _rescaled(a, b) else 1.0
+
+
+def _same_scores(a: Inputs, b: Inputs, of_a: Floats, of_b: Floats) -> bool:
+    if not _rescaled(a, b):
+        return np.array_equal(of_a, of_b)
+    return np.allclose(_on_unit_scale(a, of_a), _on_unit_scale(b, of_b), rtol=0, atol=1e-9)
+
+
+def _same_rows(a: Inputs, b: Inputs) -> bool:
+    def keys(inputs: Inputs) -> list[Any]:
+        within = inputs.state_labels[inputs.state] if isinstance(inputs, ValuationInputs) else []
+        return [inputs.people, inputs.person, within]
+
+    return a is b or (
+        all(map(np.array_equal, keys(a), keys(b))) and _same_scores(a, b, a.observed, b.observed)
+    )
+
+
+def _same_choices(a: Inputs, b: Inputs) -> bool:
+    def keys(inputs: Inputs) -> Any:
+        choices = getattr(inputs, "choices", None)
+        return [] if choices is None else choices[[inputs.study.person, "state_a", "state_b", "choice"]]
 
     return np.array_equal(keys(a), keys(b))
 
 
+def _same_weights(a: Inputs, b: Inputs) -> bool:
+    return np.allclose(1.0 if a.weights is None else a.weights, 1.0 if b.weights is None else b.weights)
+
+
+def _same_reml(fit: BaseFit, other: BaseFit) -> bool:
+    both = all(getattr(one, "reml", False) for one in (fit, other))
+    return both and fit.inputs.terms == other.inputs.terms and not _rescaled(fit.inputs, other.inputs)
+
+
 def _obstacle(fit: BaseFit, other: BaseFit) -> str:
     """Why the criteria of two fits cannot be compared and how to mend it, or "" if they can."""
-    a, b = fit.design, other.design
+    a, b = fit.inputs, other.inputs
     if not _same_rows(a, b):
         sizes = f" ({len(a.y):,} against {len(b.y):,})" if len(a.y) != len(b.y) else ""
         return (
@@ -78,17 +114,22 @@ def _obstacle(fit: BaseFit, other: BaseFit) -> str:
         )
     if not _same_choices(a, b):
         return "they cover different rows: the paired choices differ. Use hybrid=True in both or neither."
-    sides = a.family.side(a.y), b.family.side(b.y)
-    if not np.array_equal(*sides):
+    if not _same_weights(a, b):
+        return "their survey weights differ. Read both studies with the same weights=, or without."
+    masses = fit.definition.point_masses
+    if not np.array_equal(masses, other.definition.point_masses):
         return (
             "one gives some scores a point mass (censoring, or a bound of the ordered beta) where the other "
             "has a density. Give both the same boundary= shift and censoring, or compare by leave_out=."
         )
-    if not np.array_equal(a.y[sides[0] == 0], b.y[sides[0] == 0]):
+    if not _same_scores(a, b, a.y[~masses], b.y[~masses]):
+        own, others = (one.spec.to_dict().get("boundary") for one in (fit, other))
         return (
-            f"their boundary shifts differ (boundary={a.spec.boundary!r} against {b.spec.boundary!r}), and "
+            f"their boundary shifts differ (boundary={own!r} against {others!r}), and "
             "the likelihood moves with the shift. Give both the same boundary=."
         )
+    if any(getattr(one, "reml", False) for one in (fit, other)) and not _same_reml(fit, other):
+        return "a REML likelihood compares only with that of the same terms. Fit both with reml=False."
     if fit.method != other.method:
         return "MCMC and maximum likelihood have different criteria. Fit both by sample(), or by maximize()."
     return ""
@@ -122,10 +163,31 @@ def _comparable(fits: dict[str, BaseFit], notes: dict[str, list[str]]) -> list[l
     return list(shown.values())
 
 
+def _change_of_units(fit: BaseFit, first: BaseFit, unit: str) -> Floats:
+    """What each point's log-likelihood gains when the scores are put in the units of the first fit."""
+    inputs = fit.inputs
+    by_row = np.where(fit.definition.point_masses, 0, -np.log(_in_units_of(inputs, first.inputs)))
+    if inputs.weights is not None:
+        by_row = by_row * inputs.weights[inputs.person]
+    return np.bincount(inputs.person, by_row) if unit == "person" else by_row
+
+
 def _criteria(
-    group: dict[str, BaseFit], unit: str, notes: dict[str, list[str]]
+    group: dict[str, BaseFit],
+    first: BaseFit,
+    unit: Literal["observation", "person"],
+    notes: dict[str, list[str]],
 ) -> dict[str, dict[str, float]]:
     rows = {name: criteria(fit, unit=unit).to_dict() for name, fit in group.items()}
+    if not _same_rows(first.inputs, next(iter(group.values())).inputs):
+        first = next(iter(group.values()))
+    gains = {name: _change_of_units(fit, first, unit) for name, fit in group.items()}
+    for name, row in rows.items():
+        row |= {c: row[c] + by * gains[name].sum() for c, by in _PER_LOG_LIKELIHOOD.items() if c in row}
+
+    def elpd(name: str, field: str) -> Floats:
+        points = getattr(scored_points(group[name], unit)[0], field)
+        return points + np.pad(gains[name], (0, len(points) - len(gains[name])))  # Choices have no units.
 
     def best(criterion: str) -> str:
         return min(rows, key=lambda name: rows[name][criterion])
@@ -136,7 +198,7 @@ def _criteria(
             row |= {f"d_{c}": row[c] - rows[best(c)][c] for c in ("AIC", "BIC")}
             continue
         for criterion, field in (("WAIC", "elpd_waic"), ("LOO", "elpd_loo")):
-            pair = (getattr(scored_points(one, unit)[0], field) for one in (fit, group[best(criterion)]))
+            pair = elpd(name, field), elpd(best(criterion), field)
             row[f"d_{criterion}"], row[f"se_d_{criterion}"] = difference(*pair)
         row["high_pareto_k"], warning = high_pareto_k(fit, unit)
         notes[name] += filter(None, [warning])
@@ -146,7 +208,7 @@ def _criteria(
 def on_common_folds(results: Mapping[str, CrossValidation]) -> dict[str, CrossValidation]:
     """The results on the folds that all of them could estimate, so that none gains by missing a hard one."""
     estimable = [result.table.dropna(subset="estimate").index for result in results.values()]
-    common = reduce(pd.Index.intersection, [index for index in estimable if len(index)] or estimable)
+    common = reduce(lambda a, b: a.intersection(b), [index for index in estimable if len(index)] or estimable)
     kept = {}
     for (name, result), own in zip(results.items(), estimable, strict=True):
         lost = len(own.difference(common))
@@ -164,9 +226,12 @@ def compare(
     fits: Mapping[str, BaseFit],
     *,
     leave_out: str | None = None,
-    unit: str = "observation",
-    only: Any = None,
-    observed: str = "raw",
+    unit: Literal["observation", "person"] = "observation",
+    only: Sequence[str | int | float] | str | int | None = None,
+    folds: int | None = None,
+    observed: Literal["raw", "adjusted"] = "raw",
+    robust: bool | None = None,
+    exact: bool = False,
     n_jobs: int = -1,
     progress: bool = True,
 ) -> pd.DataFrame:
@@ -174,37 +239,62 @@ def compare(
 
     Criteria are shown only for converged fits of the same rows, with the same kind of likelihood and the same
     boundary shift. Otherwise their cells are empty, and `note` says why and how to mend it. Errors are always
-    shown, and are measured on the scores as they were read.
+    shown, and are measured on the scores as they were read. Where the same scores were read in other
+    units, such as 0-100 and 0-1, all figures are in those of the first fit.
 
     Parameters
     ----------
-    fits
+    fits : mapping
         A mapping from names to fits.
-    leave_out
+    leave_out : str, optional
         Cross-validate each fit by "state", by person or by a column, and add `cv_RMSE`, `cv_MPE`,
         `cv_coverage` and `cv_interval_score`, over the folds that every model can estimate.
-    unit
+    unit : {"observation", "person"}
         As for `fit.criteria`.
-    only, observed, n_jobs, progress
-        As for `fit.cross_validate`.
+    only, folds, observed, robust, exact, n_jobs, progress
+        As for `fit.cross_validate`. Robust means of scores hardly depend on the model, so models of scores
+        are compared by their own predictions unless `robust=True`.
 
     Returns
     -------
     DataFrame
         `d_LOO` and the like are distances from the best model, and `se_d_LOO` their standard errors. `MPE`
         and `RMSE` are by observation, `state_MPE` and `state_RMSE` by state.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> study = hb.load_example("eq5d")
+    >>> fits = {"plain": hb.linear_regression(study, random_effects=False).maximize()}
+    >>> fits["respondent effects"] = hb.linear_regression(study).maximize()
+    >>> hb.compare(fits)["AIC"].idxmin()
+    'respondent effects'
     """
     fits = named(fits)
     check_choice("unit", unit, "observation", "person")
-    if leave_out is None and (only is not None or observed != "raw"):
+    if leave_out is None and (
+        exact or observed != "raw" or any(own is not None for own in (only, folds, robust))
+    ):
         raise ModelError(
-            "only= and observed= belong to cross-validation. Give leave_out= too, such as 'state'."
+            "only=, folds=, observed=, robust= and exact= belong to cross-validation. Give leave_out= too, "
+            "such as 'state'."
         )
+    first_name, first = next(iter(fits.items()))
     notes: dict[str, list[str]] = defaultdict(list)
-    rows: dict[str, dict[str, Any]] = {name: {"n": len(fit.design.y)} for name, fit in fits.items()}
+    rows: dict[str, dict[str, Any]] = {name: {"n": len(fit.inputs.y)} for name, fit in fits.items()}
     if leave_out is not None:
-        options = {"leave_out": leave_out, "only": only, "observed": observed, "n_jobs": n_jobs}
-        results = {name: cross_validate(fit, **options, progress=progress) for name, fit in fits.items()}
+        validate = partial(
+            cross_validate,
+            leave_out=leave_out,
+            only=only,
+            folds=folds,
+            observed=observed,
+            robust=isinstance(first.inputs, ValuationInputs) if robust is None else robust,
+            exact=exact,
+            n_jobs=n_jobs,
+            progress=progress,
+        )
+        results = {name: validate(fit) for name, fit in fits.items()}
         for name, cv in on_common_folds(results).items():
             rows[name] |= {"cv_RMSE": cv.rmse, "cv_MPE": cv.mpe, "cv_coverage": cv.coverage}
             rows[name]["cv_interval_score"] = cv.interval_score
@@ -212,15 +302,18 @@ def compare(
     for name, fit in fits.items():
         notes[name] += fit.caveats
     for group in _comparable(fits, notes):
-        for name, row in _criteria({name: fits[name] for name in group}, unit, notes).items():
+        for name, row in _criteria({name: fits[name] for name in group}, first, unit, notes).items():
             rows[name] |= row
-    first_name, first = next(iter(fits.items()))
     for name, fit in fits.items():
         for level, row in errors(fit).to_dict("index").items():
-            rows[name] |= {f"{'state_' * (level == 'state')}{c}": row[c] for c in ("MPE", "RMSE")}
-        if not _same_rows(fit.design, first.design):
+            prefix = "state_" if level == "state" else ""
+            rows[name] |= {prefix + c: row[c] for c in ("MPE", "RMSE")}
+        if (factor := _in_units_of(fit.inputs, first.inputs)) != 1:
+            rows[name] |= {c: rows[name][c] * factor for c in _IN_SCORE_UNITS if c in rows[name]}
+            notes[name].append(f"Its figures are converted to the units of {first_name!r}.")
+        if not _same_rows(fit.inputs, first.inputs):
             notes[name].append(f"Its errors are over different rows from those of {first_name!r}.")
-        elif not np.array_equal(recorded(fit.design), recorded(first.design)):
+        elif not _same_scores(fit.inputs, first.inputs, fit.inputs.recorded, first.inputs.recorded):
             notes[name].append(
                 f"Its errors are over scores censored differently from those of {first_name!r}."
             )

@@ -8,6 +8,23 @@ import numpy as np
 from hrqlbayes._types import Floats, Ints
 
 
+def variance_components(deviations: Floats, person: Ints, *, states: int) -> tuple[float, float]:
+    """The variance of the noise, and that of the respondents' effects as a multiple of it.
+
+    It is a one-way analysis of variance of the deviations from the states' means. Both are 0 where too few
+    respondents have several values.
+    """
+    per_person = np.bincount(person)
+    n, people = len(deviations), np.count_nonzero(per_person)
+    df = n - people - states + 1
+    if df <= 0 or people < 2:
+        return 0.0, 0.0
+    between = np.sum(np.bincount(person, deviations) ** 2 / np.maximum(per_person, 1))
+    noise = max(float(deviations @ deviations - between) / df, 1e-12)
+    excess = max(between / noise - (people - 1), 0)
+    return noise, excess / (n - per_person @ per_person / n)
+
+
 class Raters:
     """Best linear predictions of the respondents' effects, from values `y` by `state` and `person`."""
 
@@ -15,16 +32,10 @@ class Raters:
         self._state, self._person = np.unique(state, return_inverse=True)[1], person
         self._per_state, per_person = np.bincount(self._state), np.bincount(person, minlength=n_people)
         self._seen = per_person > 0
-        n, seen = len(y), int(self._seen.sum())
         #: The variance of the noise, and that of the effects as a multiple of it.
-        self.noise = self.ratio = 0.0
-        if (df := n - seen - len(self._per_state) + 1) > 0 and seen > 1:
-            # A one-way analysis of variance of the deviations from the states' means.
-            deviations = y - self._state_means(y)
-            between = np.sum(self._totals(deviations) ** 2 / np.maximum(per_person, 1))
-            self.noise = max(float(deviations @ deviations - between) / df, 1e-12)
-            excess = max(between / self.noise - (seen - 1), 0)
-            self.ratio = excess / (n - per_person @ per_person / n)
+        self.noise, self.ratio = variance_components(
+            y - self._state_means(y), person, states=len(self._per_state)
+        )
         self._weight = self._seen * self.ratio / (1 + self.ratio * per_person)
         #: The share of each effect's variance that its estimate would capture, were the states' means known.
         self.reliability = self._weight * per_person

@@ -1,7 +1,8 @@
 """Tables and figures that set several fits side by side, each from one call."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -14,6 +15,9 @@ from hrqlbayes.results.checks.compare import compare, named, on_common_folds
 from hrqlbayes.results.checks.cross_validation import CrossValidation, cross_validate
 from hrqlbayes.results.uncertainty import COLUMNS
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _STATISTICS = ["MPE", "RMSE", "DIC", "pD", "WAIC", "LOO", "logLik", "AIC", "BIC", "pseudo_R2", "n"]
 
 
@@ -22,15 +26,27 @@ def coefficient_table(fits: Mapping[str, BaseFit], *, text: bool = False) -> pd.
 
     Parameters
     ----------
-    fits
+    fits : mapping
         A mapping from names to fits.
-    text
+    text : bool
         Give each model one column of text, "0.964 (0.916, 1.012)", in place of the numeric columns
         `estimate`, `sd`, `lower`, `upper` and, for maximum likelihood and GEE, the test.
+
+    Returns
+    -------
+    DataFrame
+        A row for each term and statistic.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fits = {"linear": hb.linear_regression(hb.load_example("sf6d")).maximize()}
+    >>> hb.coefficient_table(fits, text=True).columns.tolist()
+    ['linear']
     """
     compared = compare(fits)
     statistics = compared.filter(_STATISTICS).dropna(axis=1, how="all").add_prefix("fit: ")
-    terms = [term for fit in fits.values() for term in fit.design.terms]
+    terms = [term for fit in fits.values() for term in fit.inputs.terms]
     parts = {}
     for name, fit in fits.items():
         summary = pd.DataFrame(fit.summary()).drop(columns=["r_hat", "ess_bulk", "ess_tail"], errors="ignore")
@@ -45,7 +61,7 @@ def coefficient_table(fits: Mapping[str, BaseFit], *, text: bool = False) -> pd.
             {name: part.reindex(index) for name, part in parts.items()}, axis=1, names=["model", None]
         )
     notes = compared.attrs.get("notes", [])
-    if logit := [str(name) for name, fit in fits.items() if fit.design.family.link == "logit"]:
+    if logit := [str(name) for name, fit in fits.items() if fit.definition.link == "logit"]:
         notes = [f"On the logit scale: {', '.join(logit)}.", *notes]
     return with_notes(table, notes)
 
@@ -67,14 +83,16 @@ def _beside_observed(
     shared = "observed" not in results and all(
         result.table["observed"].equals(first) for result in results.values()
     )
-    parts = {
-        name: pd.DataFrame(r.table[["observed"] * (not shared) + columns]) for name, r in results.items()
-    }
+    own_columns = columns if shared else ["observed", *columns]
+    parts = {name: pd.DataFrame(result.table[own_columns]) for name, result in results.items()}
     observed = {"observed": first.to_frame("mean")} if shared else {}
     last = {name: pd.Series(own).to_frame("estimate") for name, own in figures.items()}
-    table = pd.concat([pd.concat(observed | parts, axis=1), pd.concat(last, axis=1)])
+    body, foot = pd.concat(observed | parts, axis=1), pd.concat(last, axis=1)
+    if body.index.nlevels > 1:
+        foot.index = pd.MultiIndex.from_product([foot.index, [""]])
+    table = pd.concat([body, foot])
     notes = [f"{name}: {caveat}" for name, result in results.items() for caveat in result.caveats]
-    return with_notes(table.rename_axis(index=first.index.name, columns=["model", None]), notes)
+    return with_notes(table.rename_axis(index=first.index.names, columns=["model", None]), notes)
 
 
 def _states(fits: Mapping[str, BaseFit]) -> dict[str, residuals.StateTable]:
@@ -82,14 +100,48 @@ def _states(fits: Mapping[str, BaseFit]) -> dict[str, residuals.StateTable]:
 
 
 def state_table(fits: Mapping[str, BaseFit]) -> pd.DataFrame:
-    """Each valued state's observed mean, each model's prediction and SD, and last `MPE` and `RMSE`."""
+    """Each valued state's observed mean, each model's prediction and SD, and last `MPE` and `RMSE`.
+
+    Parameters
+    ----------
+    fits : mapping
+        From names to fits.
+
+    Returns
+    -------
+    DataFrame
+        Its columns have two levels: the model, and the figure.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fits = {"linear": hb.linear_regression(hb.load_example("sf6d")).maximize()}
+    >>> hb.state_table(fits).index[-2:].tolist()
+    ['MPE', 'RMSE']
+    """
     results = _states(fits)
     figures = {name: {c: result.errors[c] for c in ("MPE", "RMSE")} for name, result in results.items()}
     return _beside_observed(results, ["estimate", "sd"], figures)
 
 
-def plot_states(fits: Mapping[str, BaseFit]) -> Any:
-    """Predicted against observed means of the valued states, a panel for each fit."""
+def plot_states(fits: Mapping[str, BaseFit]) -> "Figure":
+    """Predicted against observed means of the valued states, a panel for each fit.
+
+    Parameters
+    ----------
+    fits : mapping
+        From names to fits.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fits = {"linear": hb.linear_regression(hb.load_example("sf6d")).maximize()}
+    >>> figure = hb.plot_states(fits)
+    """
     return panels.side_by_side(_states(fits), lambda axes, result: result.panel(axes))
 
 
@@ -113,25 +165,46 @@ def left_out_table(
 
     Parameters
     ----------
-    fits
+    fits : mapping
         A mapping from names to fits, or to finished results of `cross_validate`.
     only, **options
         As for `fit.cross_validate`.
+
+    Returns
+    -------
+    DataFrame
+        Its columns have two levels: the model, and the figure.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fits = {"linear": hb.linear_regression(hb.load_example("sf6d")).maximize()}
+    >>> hb.left_out_table(fits, only=["645655"]).index.tolist()
+    ['645655', 'MPE', 'RMSE', 'coverage']
     """
     results = _left_out(fits, {"only": only, **options})
     common = on_common_folds(results)
     figures = {name: {"MPE": cv.mpe, "RMSE": cv.rmse, "coverage": cv.coverage} for name, cv in common.items()}
-    noted = {
-        name: CrossValidation(cv.table, cv.leave_out, cv.observed, common[name].caveats)
-        for name, cv in results.items()
-    }
+    noted = {name: replace(cv, caveats=common[name].caveats) for name, cv in results.items()}
     return _beside_observed(noted, ["estimate", "sd", "standardised_residual"], figures)
 
 
-def plot_left_out(fits: Mapping[str, BaseFit | CrossValidation], *, only: Any = None, **options: Any) -> Any:
+def plot_left_out(
+    fits: Mapping[str, BaseFit | CrossValidation], *, only: Any = None, **options: Any
+) -> "Figure":
     """For each fit, left-out predictions against observed means, above the Q-Q plot of their residuals.
 
     The arguments are those of `left_out_table`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fits = {"linear": hb.linear_regression(hb.load_example("sf6d")).maximize()}
+    >>> figure = hb.plot_left_out(fits, folds=5)
     """
     return panels.side_by_side(
         _left_out(fits, {"only": only, **options}),
@@ -140,7 +213,23 @@ def plot_left_out(fits: Mapping[str, BaseFit | CrossValidation], *, only: Any = 
     )
 
 
-def plot_residuals(fits: Mapping[str, BaseFit]) -> Any:
-    """Mean residuals by decile of the linear predictor, a panel for each fit."""
+def plot_residuals(fits: Mapping[str, BaseFit]) -> "Figure":
+    """Mean residuals by decile of the linear predictor, a panel for each fit.
+
+    Parameters
+    ----------
+    fits : mapping
+        From names to fits.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fits = {"linear": hb.linear_regression(hb.load_example("sf6d")).maximize()}
+    >>> figure = hb.plot_residuals(fits)
+    """
     results = {name: residuals.residuals(fit) for name, fit in named(fits).items()}
     return panels.side_by_side(results, lambda axes, result: result.panel(axes))

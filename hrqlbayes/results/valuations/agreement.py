@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,13 @@ from hrqlbayes._types import Floats
 from hrqlbayes.display import PALETTE, Printable, count, new_figure
 from hrqlbayes.errors import ModelError, NotEstimableError
 from hrqlbayes.evaluation.quantiles import blocks
-from hrqlbayes.models.valuation_design import ValuationDesign
+from hrqlbayes.models.inputs import ValuationInputs
 from hrqlbayes.results.base_fit import BaseFit
-from hrqlbayes.results.checks.expected import recorded
 from hrqlbayes.results.panels import GREY, mark_unconverged
-from hrqlbayes.results.valuations.state_prediction import valuation_design
+from hrqlbayes.results.valuations.state_prediction import valuation_inputs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _BANDS = 10
 
@@ -33,6 +35,13 @@ class TaskAgreement(Printable):
     calibration
         The choices in up to ten bands of the hybrid model's probability of choosing A: their number `n`, and
         the `predicted` and `observed` shares that chose A.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fit = hb.linear_regression(hb.load_example("eq5d"), hybrid=True).maximize()
+    >>> fit.task_agreement().calibration.columns.tolist()
+    ['n', 'predicted', 'observed']
     """
 
     table: pd.DataFrame
@@ -46,7 +55,7 @@ class TaskAgreement(Printable):
         """The root mean square of `difference`, each state counting once."""
         return float(np.sqrt(np.mean(self.table["difference"] ** 2)))
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         """The states by each task, and the observed against the predicted choices."""
         figure, ((states, choices),) = new_figure(1, 2)
         states.plot(self.table["choices"], self.table["valuations"], "o", markersize=4, alpha=0.8)
@@ -74,10 +83,10 @@ class TaskAgreement(Printable):
         ]
 
 
-def _choices_alone(design: ValuationDesign, n: Floats, chose_a: Floats) -> Floats:
+def _choices_alone(inputs: ValuationInputs, n: Floats, chose_a: Floats) -> Floats:
     """The valued states on the scale of a logit model of the choices, by Newton's method."""
-    a, b = map(design.states.coding.matrix, design.pair_levels[0])
-    x, states = a - b, design.states.coding.matrix(design.state_levels)
+    a, b = map(inputs.state_matrix, inputs.pair_levels[0])
+    x, states = a - b, inputs.state_matrix(inputs.state_levels)
     states = states - states.mean(axis=0)
     if np.allclose(states @ np.linalg.pinv(x.T @ x) @ (x.T @ x), states, atol=1e-6):
         beta = np.zeros(x.shape[1])
@@ -96,33 +105,45 @@ def _choices_alone(design: ValuationDesign, n: Floats, chose_a: Floats) -> Float
 
 
 def task_agreement(fit: BaseFit) -> TaskAgreement:
-    """How well the valuations and the paired choices of a hybrid model agree: tables, and `.plot()`."""
-    design, p = valuation_design(fit, "task_agreement()"), fit.parameters
-    if design.choices is None:
-        raise ModelError("task_agreement() needs both tasks. Fit linear_regression(study, hybrid=True).")
-    if len(design.state_labels) < 3:
-        raise NotEstimableError("Comparing the two tasks needs at least three valued states.")
-    (a, b), pair = design.pair_levels
-    n, chose_a = (np.bincount(pair, w) for w in (np.ones(len(pair)), design.choices["choice"] == "A"))
+    """How well the valuations and the paired choices of a hybrid model agree.
 
-    answers = np.bincount(design.state)
-    means, latent = np.bincount(design.state, recorded(design)) / answers, _choices_alone(design, n, chose_a)
+    Returns
+    -------
+    TaskAgreement
+        `.correlation`, `.rmse`, `.table`, `.calibration` and `.plot()`.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fit = hb.linear_regression(hb.load_example("eq5d"), hybrid=True).maximize()
+    >>> fit.task_agreement().correlation > 0.9
+    True
+    """
+    inputs, p = valuation_inputs(fit, "task_agreement()"), fit.parameters
+    if inputs.choices is None:
+        raise ModelError("task_agreement() needs both tasks. Fit linear_regression(study, hybrid=True).")
+    if len(inputs.state_labels) < 3:
+        raise NotEstimableError("Comparing the two tasks needs at least three valued states.")
+    (a, b), pair = inputs.pair_levels
+    n, chose_a = (np.bincount(pair, w) for w in (np.ones(len(pair)), inputs.choices["choice"] == "A"))
+
+    answers = np.bincount(inputs.state)
+    means, latent = np.bincount(inputs.state, inputs.recorded) / answers, _choices_alone(inputs, n, chose_a)
     rescaled = np.polyval(np.polyfit(latent, means, 1), latent)
     table = pd.DataFrame(
         {"n": answers, "valuations": means, "choices": rescaled, "difference": means - rescaled},
-        pd.Index(design.state_labels, name="state"),
+        pd.Index(inputs.state_labels, name="state"),
     )
 
     chance = np.empty(len(n))
     for block in blocks(len(n), len(p) // 8):
-        gap = design.states.predictor(a[block], p) - design.states.predictor(b[block], p)
-        chance[block] = fit.uncertainty.estimate(0.5 + 0.5 * np.tanh(np.exp(p.log_theta.T) * gap / 2))
+        log_odds = fit.predictor.choice_log_odds(a[block], b[block])
+        chance[block] = fit.uncertainty.estimate(0.5 + 0.5 * np.tanh(log_odds / 2))
     band = np.searchsorted(np.quantile(chance[pair], np.arange(1, _BANDS) / _BANDS), chance)
     totals = pd.DataFrame({"n": n, "predicted": n * chance, "observed": chose_a}).groupby(band).sum()
     calibration = totals.div(totals["n"], axis=0).assign(n=totals["n"].astype(int))
     calibration.index = pd.RangeIndex(1, len(totals) + 1, name="band")
 
-    notes = ["Mean valuations are censored, which lifts the worst states."] * bool(
-        design.spec.censored_below is not None
-    )
+    censored = inputs.censored_below is not None
+    notes = ["Mean valuations are censored, which lifts the worst states."] if censored else []
     return TaskAgreement(table, calibration, float(np.corrcoef(latent, means)[0, 1]), (*notes, *fit.caveats))

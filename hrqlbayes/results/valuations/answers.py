@@ -3,8 +3,8 @@
 from hrqlbayes.results.checks.residuals import state_table
 from hrqlbayes.results.valuations.agreement import task_agreement
 from hrqlbayes.results.valuations.exclusions import exclusion_sensitivity
+from hrqlbayes.results.valuations.from_fit import value_set
 from hrqlbayes.results.valuations.state_prediction import predict_states
-from hrqlbayes.results.valuations.value_set import value_set
 
 
 class ValuationAnswers:

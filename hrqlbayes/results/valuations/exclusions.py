@@ -2,25 +2,45 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from hrqlbayes.display import Printable, count
 from hrqlbayes.errors import ModelError
-from hrqlbayes.models.build import build_design
+from hrqlbayes.models.predictor import Mean
 from hrqlbayes.results.base_fit import BaseFit
-from hrqlbayes.results.valuations.state_prediction import valuation_design
-from hrqlbayes.results.valuations.value_set import ValueSet, value_set
+from hrqlbayes.results.valuations.from_fit import value_set
+from hrqlbayes.results.valuations.people import Weights
+from hrqlbayes.results.valuations.state_prediction import valuation_inputs
+from hrqlbayes.results.valuations.value_set import ValueSet
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ExclusionSensitivity(Printable):
-    """The value set `as_fitted`, and that of `everyone`, with the `excluded` respondents put back."""
+    """The value set `as_fitted`, and that of `everyone`, with every exclusion undone.
+
+    Attributes
+    ----------
+    excluded, excluded_rows : int
+        The numbers of respondents, and of single answers, that were put back.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> study = hb.load_example("eq5d")
+    >>> fit = hb.linear_regression(study.exclude(ids=study.people[:5])).maximize()
+    >>> fit.exclusion_sensitivity().table.columns.tolist()
+    ['as_fitted', 'everyone', 'change']
+    """
 
     as_fitted: ValueSet
     everyone: ValueSet
     excluded: int
+    excluded_rows: int
     caveats: tuple[str, ...]
 
     @property
@@ -39,7 +59,7 @@ class ExclusionSensitivity(Printable):
         """The largest absolute change of any state."""
         return float(self.table["change"].abs().max())
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         """The two value sets, side by side and against each other."""
         return self.as_fitted.plot(self.everyone, labels=("As fitted", "Exclusions undone"))
 
@@ -50,8 +70,9 @@ class ExclusionSensitivity(Printable):
             for name, own in sets.items()
         }
         what = "The ordered tariff moves" if self.as_fitted.column == "tariff" else "Values move"
+        undone = {"excluded respondent": self.excluded, "excluded answer": self.excluded_rows}
         return [
-            f"The value set with {count(self.excluded, 'excluded respondent')} put back",
+            f"The value set with {' and '.join(count(n, noun) for noun, n in undone.items() if n)} put back",
             f"{what} by {self.mean_change:.3f} on average, and by at most {self.largest_change:.3f} "
             f"(state {self.table['change'].abs().idxmax()}).",
             *self.caveats,
@@ -60,22 +81,41 @@ class ExclusionSensitivity(Printable):
 
 
 def exclusion_sensitivity(
-    fit: BaseFit, *, mean: str = "population", weights: Any = None
+    fit: BaseFit, *, mean: Mean = "population", weights: Weights = None
 ) -> ExclusionSensitivity:
-    """Refit with every excluded respondent put back, and show how far the value set moves.
+    """Refit with every excluded respondent and answer put back, and show how far the value set moves.
 
     Parameters
     ----------
     mean, weights
         As for `value_set`. Weights by respondent must cover those who were excluded too.
+
+    Returns
+    -------
+    ExclusionSensitivity
+        `.table`, `.mean_change`, `.largest_change` and `.plot()`.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> study = hb.load_example("eq5d")
+    >>> fit = hb.linear_regression(study.exclude(ids=study.people[:5])).maximize()
+    >>> fit.exclusion_sensitivity().excluded
+    5
     """
-    study = valuation_design(fit, "exclusion_sensitivity()").study
-    if study.exclusions.empty:
+    study = valuation_inputs(fit, "exclusion_sensitivity()").study
+    if study.exclusions.empty and study.excluded_rows.empty:
         raise ModelError(
             "Nobody was excluded from this study. Fit the model to the result of study.exclude()."
         )
     before = value_set(fit, mean=mean, weights=weights)
-    refit = fit.refit(build_design(study.unexcluded(), fit.spec))
+    refit = fit.refit(fit.definition.on(study.unexcluded()))
     others = [f"{text} (With everyone.)" for text in refit.caveats if text not in fit.caveats]
     after = value_set(refit, mean=mean, weights=weights)
-    return ExclusionSensitivity(before, after, len(study.exclusions), (*fit.caveats, *others))
+    return ExclusionSensitivity(
+        as_fitted=before,
+        everyone=after,
+        excluded=len(study.exclusions),
+        excluded_rows=len(study.excluded_rows),
+        caveats=(*fit.caveats, *others),
+    )

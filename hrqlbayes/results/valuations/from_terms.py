@@ -7,12 +7,10 @@ import numpy as np
 from hrqlbayes._types import Floats
 from hrqlbayes.data.instruments import Instrument
 from hrqlbayes.families.normal import Normal
-from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.specification import Specification
 from hrqlbayes.models.state_model import StateModel
-from hrqlbayes.results.uncertainty import DeltaMethod, Posterior
-from hrqlbayes.results.valuations.population import Population
-from hrqlbayes.results.valuations.state_values import StateValues
+from hrqlbayes.results.valuations.model_values import ModelValues
+from hrqlbayes.results.valuations.state_errors import StateErrors
 from hrqlbayes.results.valuations.value_set import ValueSet
 
 
@@ -23,19 +21,18 @@ def value_set_from_terms(
     state_terms: Sequence[str] = (),
     merge_levels: object = None,
     df: float | None = None,
+    robust: bool = False,
     notes: Sequence[str] = (),
     caveats: Sequence[str] = (),
 ) -> ValueSet:
     """The value set in which a state is worth 1 plus its terms.
 
     `terms` has a row for each set of parameters and a column for each of `StateCoding.names`; a loss is
-    negative. The sets are posterior draws or, if `df` is given, those of `DeltaMethod`.
+    negative. The sets are posterior draws or, if `df` is given, those of `DeltaMethod`. Their spread
+    is taken as it is; `robust` says that it is robust, and caps values, limits and draws at 1.
     """
     spec = Specification("linear", state_terms=state_terms, merge_levels=merge_levels)
     model = StateModel(instrument, spec, np.empty(0, dtype=np.int64), 1.0)
-    sets = len(terms)
-    none = np.empty((sets, 0))
-    parameters = Parameters(terms, none, none, none, none)
-    uncertainty = Posterior(parameters) if df is None else DeltaMethod(parameters, df)
-    everyone = Population(Normal((-1.0, 1.0)), none, np.zeros(sets), np.zeros((1, sets)), np.ones((1, sets)))
-    return ValueSet(StateValues(model, spec, uncertainty, everyone, 1.0), notes, caveats)
+    values = ModelValues.of_terms(model, terms, family=Normal((-1.0, 1.0)), full_health=1.0, df=df)
+    errors = StateErrors(values.uncertainty, ceiling=1.0 if robust else None)
+    return ValueSet(values, errors, notes=notes, caveats=caveats)

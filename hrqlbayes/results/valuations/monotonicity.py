@@ -27,6 +27,13 @@ class Monotonicity(Printable):
     table
         By level step: `pairs`, `violations`, the `largest_reversal`, and the `probability` that the model
         puts a pair of that step in the wrong order.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> values = hb.linear_regression(hb.load_example("eq5d")).maximize().value_set()
+    >>> values.monotonicity().table.index[0]
+    'MO1 to MO2'
     """
 
     table: pd.DataFrame
@@ -83,20 +90,20 @@ def step_table(instrument: Instrument, values: Floats, sample: int | None, seed:
 
 def step_probabilities(values: StateValues) -> Floats:
     """For each step, the probability that a pair of it is reversed, averaged over its pairs."""
-    instrument, uncertainty = values.model.instrument, values.uncertainty
+    instrument, uncertainty = values.instrument, values.uncertainty
     if values.sets == 1:
         return np.full(len(_steps(instrument)), np.nan)
     lattice = np.arange(instrument.n_states).reshape(instrument.levels)
     # Without a state effect, pairs differ only in the named terms that the step sets off.
     pattern, grid = np.zeros_like(lattice), np.indices(instrument.levels, sparse=True)
-    for term in values.model.coding.state_terms:
+    for term in values.state_terms or ():
         reached = sum(axis + 1 >= cut for axis, cut in zip(grid, instrument.terms[term], strict=True))
         pattern = 2 * pattern + (reached > 0)
     n = values.sets if isinstance(uncertainty, Posterior) else _NORMAL_DRAWS
     rng, probabilities = np.random.default_rng(0), []
     for d, level in _steps(instrument):
         better, worse = (lattice.take(k, axis=d).ravel() for k in (level, level + 1))
-        if values.model.departs:
+        if values.state_terms is None:
             some, counts = rng.choice(len(better), min(len(better), _PAIRS), replace=False), None
         else:
             _, some, counts = np.unique(

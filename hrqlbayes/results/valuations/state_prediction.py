@@ -1,28 +1,36 @@
 """The mean value of health states, for people with any covariates."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hrqlbayes._table import Estimates, with_draws, with_notes
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.data.cells import find_column, matching_columns
 from hrqlbayes.data.instruments import Instrument
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.families.base import Family
-from hrqlbayes.models.valuation_design import ValuationDesign
+from hrqlbayes.models.inputs import ValuationInputs
+from hrqlbayes.models.predictor import Cases, Mean
 from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.uncertainty import COLUMNS
-from hrqlbayes.results.valuations import population
+from hrqlbayes.results.valuations.people import fitted_people, given_covariates, unused_note
+from hrqlbayes.results.valuations.robust import kind_note, state_errors
+from hrqlbayes.results.valuations.state_errors import JointStates
+
+#: One state, several, or a table with a column `state` or one for each dimension.
+type States = str | int | Iterable[Any] | pd.DataFrame
 
 
-def valuation_design(fit: BaseFit, method: str) -> ValuationDesign:
-    if not isinstance(fit.design, ValuationDesign):
+def valuation_inputs(fit: BaseFit, method: str) -> ValuationInputs:
+    if not isinstance(fit.inputs, ValuationInputs):
         raise ModelError(
             f"{method} is for valuation studies, from hb.read_valuations. This is a fit of scores."
         )
-    return fit.design
+    return fit.inputs
 
 
 def state_cells(states: Any) -> Any:
@@ -41,48 +49,55 @@ def limits(family: Family) -> tuple[float, float] | None:
     return None if family.link == "identity" else family.bounds
 
 
-def predict_states(fit: BaseFit, new: Any = None, *, mean: str = "population") -> pd.DataFrame:
-    """The mean value with its SD and 95% interval, a row for each state or row given, in that order.
+def predict_states(
+    fit: BaseFit, new: States | None = None, *, mean: Mean = "population", robust: bool = True
+) -> Estimates:
+    """The mean value of states, for people with any covariates.
 
-    Full health gets the model's prediction, not 1.
+    Full health gets the model's prediction, where a value set gives it 1.
 
     Parameters
     ----------
-    new
-        One state, several, or a DataFrame. A covariate that is not given is averaged over the respondents.
-        By default the valued states.
-    mean
+    new : str, list or DataFrame, optional
+        One state, several, or a DataFrame of states and covariates. A covariate that is not given is
+        averaged over the respondents. By default the valued states.
+    mean : {"population", "median_person"}
         "population" integrates the respondent effects out; "median_person" sets them to zero.
+    robust : bool
+        As for `value_set`.
+
+    Returns
+    -------
+    Estimates
+        `estimate`, `sd` and the 95% interval, a row for each state or row given, in that order.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fit = hb.linear_regression(hb.load_example("eq5d")).maximize()
+    >>> fit.predict(["21111", "55555"]).index.tolist()
+    ['21111', '55555']
     """
-    design, p = valuation_design(fit, "A prediction of states"), fit.parameters
-    sd = population.integrated_sd(design, p, mean)
-    levels = design.state_levels if new is None else design.instrument.parse(state_cells(new))
-    framed = isinstance(new, pd.DataFrame)
-    given = population.given_covariates(design, new if framed else pd.DataFrame(index=range(len(levels))))
-    people, weights = population.distinct_people(design, design.person_weights, given.columns)
+    inputs = valuation_inputs(fit, "A prediction of states")
+    instrument, within = inputs.instrument, fit.definition.limits
+    errors, caveats = state_errors(fit, inputs, robust=robust)
+    levels = inputs.state_levels if new is None else instrument.parse(state_cells(new))
+    rows = new if isinstance(new, pd.DataFrame) else pd.DataFrame(index=state_index(instrument, levels))
+    given = given_covariates(inputs, rows)
+    people, positions = fitted_people(inputs, without=given.columns), instrument.index(levels)
+
+    def values(block: slice = slice(None)) -> Floats:
+        return fit.predictor.mean(Cases(given.iloc[block], levels[block]), people, mean)
+
     table = np.empty((len(levels), len(COLUMNS)))
-
-    def keep(rows: Ints | slice, values: Floats) -> None:
-        values = np.minimum(values, design.full_health) if design.spec.monotone else values
-        table[rows] = fit.uncertainty.summarise(values, limits(design.family))
-
-    if not len(people.columns):  # Nothing to average over, so all rows go together.
-        columns, slopes = design.covariate_matrix(given), p.beta[:, len(design.leading_terms) :].T
-        for block in blocks(len(levels), len(p) // 8):
-            eta: Floats = design.states.predictor(levels[block], p) + columns[block] @ slopes
-            keep(block, design.family.mean(eta, p.cuts, sd))
-    else:
-        cells = population.cell_numbers(given)
-        for rows in pd.Series(cells).groupby(cells).indices.values():
-            columns = population.crossed(design, given.iloc[rows[:1]], people)
-            those = population.Population.of(design, p, mean, columns, weights)
-            for block in blocks(len(rows), len(p) // 8):
-                eta = design.states.predictor(levels[rows[block]], p)
-                keep(rows[block], those.curve((float(eta.min()), float(eta.max())), len(eta))(eta))
-    index = new.index if framed else state_index(design.instrument, levels)
-    notes = ["These are uncensored means."] * (design.spec.censored_below is not None)
-    if len(people.columns):
-        notes.append(f"Averaged over {', '.join(people.columns)} as in the respondents.")
-    if framed:
-        notes += population.unused_note(new, ["state", *design.instrument.dimensions, *given.columns])
-    return fit.annotate(pd.DataFrame(table, index, COLUMNS), *notes)
+    for block in blocks(len(levels), len(fit.parameters) // 8):
+        table[block] = errors.summarise(values(block), positions[block], within)
+    notes = [kind_note(errors)]
+    if inputs.censored_below is not None:
+        notes.append("These are uncensored means.")
+    if len(people.covariates.columns):
+        notes.append(f"Averaged over {', '.join(people.covariates.columns)} as in the respondents.")
+    notes += unused_note(rows, ["state", *instrument.dimensions, *given.columns])
+    frame = pd.DataFrame(errors.cap_table(table), rows.index, COLUMNS)
+    noted = with_notes(frame, [*filter(None, notes), *fit.caveats, *caveats])
+    return with_draws(noted, JointStates(errors, values, positions, within))

@@ -1,203 +1,166 @@
-"""The value of any state under every set of parameters: a value set's needs, and no respondent's data."""
+"""The value of any state under each set of a model's parameters."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
-from functools import cached_property
-from math import prod
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.data.instruments import Instrument
+from hrqlbayes.errors import StorageError
 from hrqlbayes.evaluation.quantiles import blocks
-from hrqlbayes.families.base import Curve
-from hrqlbayes.families.beta import Beta, OrderedBeta
-from hrqlbayes.families.normal import Normal
 from hrqlbayes.models.parameters import Parameters
-from hrqlbayes.models.specification import Specification
-from hrqlbayes.models.state_model import StateModel
+from hrqlbayes.models.predictor import Cases, Mean, People
 from hrqlbayes.native.libraries import one_blas_thread, usable_cores
-from hrqlbayes.results.uncertainty import COLUMNS, DeltaMethod, Posterior, Uncertainty
-from hrqlbayes.results.valuations.population import Population
-from hrqlbayes.results.valuations.state_prediction import limits
+from hrqlbayes.results.base_fit import BaseFit
+from hrqlbayes.results.uncertainty import DeltaMethod, Posterior, Uncertainty
 
-_FAMILIES: dict[str, Any] = {family.name: family for family in (Normal, Beta, OrderedBeta)}
-_OPTIONS = ("family", "boundary", "state_terms", "merge_levels", "monotone", "state_effect")
+MAX_STORED = 250_000_000
 
 
-class _Additive:
-    """The predictor without state effects, as a row for the first dimensions plus a row for the last.
-
-    Unlike a matrix product, this rounds alike whichever states come together: ties stay ties, order stays
-    order, and a state's score is the table's to the last digit.
-    """
-
-    def __init__(self, model: StateModel, beta: Floats) -> None:
-        self._instrument, coding = model.instrument, model.coding
-        shape, terms = (
-            model.instrument.levels,
-            beta.T[len(model.terms) - len(coding.names) : len(model.terms)],
-        )
-        tables = [np.zeros((levels, len(beta))) for levels in shape]
-        for (dimension, levels), term in zip(coding.level_terms, terms, strict=False):
-            tables[dimension][np.array(levels) - 1] = term
-        tables[0] += beta[:, 0] if model.anchor is None else model.anchor
-        split = min(range(len(shape)), key=lambda k: prod(shape[:k]) + prod(shape[k:]))
-        self._head, self._tail = (self._sums(part, len(beta)) for part in (tables[:split], tables[split:]))
-        named = np.ascontiguousarray(terms[len(coding.level_terms) :])
-        self._named = list(zip((model.instrument.terms[t] for t in coding.state_terms), named, strict=True))
-        low = sum(table.min(axis=0) for table in tables) + np.minimum(named, 0).sum(axis=0)
-        high = sum(table.max(axis=0) for table in tables) + np.maximum(named, 0).sum(axis=0)
-        self.span = float(low.min()), float(high.max())
-
-    @staticmethod
-    def _sums(tables: Sequence[Floats], sets: int) -> Floats:
-        total = np.zeros((1, sets))
-        for table in tables:
-            total = (total[:, None] + table).reshape(-1, sets)
-        return total
-
-    def __call__(self, positions: Ints) -> Floats:
-        first, last = np.divmod(positions, len(self._tail))
-        eta = self._tail.take(last, axis=0)
-        eta += self._head[first[0] if len(first) and (first == first[0]).all() else first]
-        for thresholds, term in self._named:
-            applies = (self._instrument.levels_at(positions) >= thresholds).any(axis=1)
-            np.add(eta, term, out=eta, where=True if applies.all() else applies[:, None])
-        return eta
-
-
-@dataclass(frozen=True, eq=False)
-class StateValues:
+class StateValues(ABC):
     """States are given by their positions in the instrument; full health is position 0."""
 
-    model: StateModel
-    spec: Specification
-    uncertainty: Uncertainty
-    population: Population
-    full_health: float
+    #: Whether the model has a state effect, and so a tariff apart from its estimates.
+    departs = False
+    #: If the predictor is a sum of level terms and named terms, the names of the latter.
+    state_terms: tuple[str, ...] | None = None
 
-    @property
-    def sets(self) -> int:
-        """1 for published coefficients, which carry no uncertainty."""
-        return len(self.uncertainty.parameters)
+    def __init__(
+        self,
+        instrument: Instrument,
+        uncertainty: Uncertainty,
+        *,
+        full_health: float,
+        limits: tuple[float, float] | None = None,
+    ) -> None:
+        self.instrument, self.uncertainty = instrument, uncertainty
+        self.full_health, self.limits = full_health, limits
+        #: 1 for a published set, which carries no uncertainty.
+        self.sets = len(uncertainty.parameters)
 
-    @cached_property
-    def _additive(self) -> _Additive:
-        return _Additive(self.model, self.uncertainty.parameters.beta)
-
-    def predictor(self, positions: Ints) -> Floats:
-        if not self.model.departs:
-            return self._additive(positions)
-        return self.model.predictor(self.model.instrument.levels_at(positions), self.uncertainty.parameters)
-
-    @cached_property
-    def _curve(self) -> Curve:
-        """One curve for all calls, so that a state's value does not depend on its company."""
-        n = self.model.instrument.n_states
-        if self.population.family.link == "identity":
-            return self.population.curve((-np.inf, np.inf), n)
-        if not self.model.departs:
-            return self.population.curve(self._additive.span, n)
-        # Departures have no useful bound. The rare state beyond a sample's range is computed in full.
-        sample = self.predictor(np.r_[0, n - 1, np.random.default_rng(0).integers(n, size=254)])
-        low, high = float(sample.min()) - 0.5, float(sample.max()) + 0.5
-        inside, anywhere = (self.population.curve((low, high), points) for points in (n, 0))
-
-        def curve(eta: Floats) -> Floats:
-            values, beyond = inside(eta), (eta.min(axis=1) < low) | (eta.max(axis=1) > high)
-            if beyond.any():
-                values[beyond] = anywhere(eta[beyond])
-            return values
-
-        return curve
-
+    @abstractmethod
     def predicted(self, positions: Ints) -> Floats:
         """The model's means, shape (states, sets)."""
-        values = self._curve(self.predictor(positions))
-        return np.minimum(values, self.full_health, out=values) if self.spec.monotone else values
+
+    def predictor(self, positions: Ints) -> Floats:
+        """Anything that orders the states as their means do."""
+        return self.predicted(positions)
 
     def __call__(self, positions: Ints) -> Floats:
-        """The same, with full health at its defined value."""
+        """The means, with full health at its defined value."""
         values = self.predicted(positions)
         values[positions == 0] = self.full_health
         return values
 
+    @property
+    def quick(self) -> bool:
+        """Whether `estimates` does without working out every set."""
+        return self.sets == 1
+
     def blocks(self, count: int) -> list[slice]:
-        # State effects cost much for each call, so their blocks are larger.
-        return list(blocks(count, max(self.sets // (4 if self.model.departs else 1), 32)))
+        # Other models than additive ones cost much for each call, so their blocks are larger.
+        return list(blocks(count, max(self.sets // (4 if self.state_terms is None else 1), 8)))
 
     def estimates(self, positions: Ints) -> Floats:
         parts = [self.uncertainty.estimate(self(positions[block])) for block in self.blocks(len(positions))]
         return np.concatenate([np.empty(0), *parts])
 
-    def summarise(self, values: Floats, within: tuple[float, float] | None = None) -> Floats:
-        """The four `COLUMNS`. Only SDs and limits of draws are taken in single precision."""
-        if self.sets == 1:
-            return np.column_stack([values, np.full((len(values), len(COLUMNS) - 1), np.nan)])
-        sampled = isinstance(self.uncertainty, Posterior)
-        table = self.uncertainty.summarise(values.astype(np.float32) if sampled else values, within)
-        table[:, 0] = self.uncertainty.estimate(values)
-        return table
-
-    def table(self) -> Floats:
-        """The four `COLUMNS` of every state."""
-        positions = np.arange(self.model.instrument.n_states)
-        table, within = np.empty((len(positions), len(COLUMNS))), limits(self.population.family)
-
-        def fill(block: slice) -> None:
-            table[block] = self.summarise(self(positions[block]), within)
-
+    def for_all(self, function: Callable[[Floats, Ints], Floats]) -> Floats:
+        """A function of values and their positions that gives a row for each, applied to every state."""
+        positions = np.arange(self.instrument.n_states)
         first, *others = self.blocks(len(positions))
         with one_blas_thread():
-            fill(first)  # Whatever is built or compiled on first use is then there for all threads.
+            # Whatever is built or compiled on first use is then there for all threads.
+            start = function(self(positions[first]), positions[first])
+            table = np.empty((len(positions), start.shape[1]), start.dtype)
+            table[first] = start
+
+            def fill(block: slice) -> None:
+                table[block] = function(self(positions[block]), positions[block])
+
             with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
                 list(pool.map(fill, others))
         return table
 
     def to_parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A dict fit for JSON, and `xarray.Dataset`s by group name."""
+        """A dict fit for JSON, and `xarray.Dataset`s by group name, that `TabulatedValues` takes back."""
         import xarray as xr
 
-        p, people, options = self.uncertainty.parameters, self.population, self.spec.to_dict()
+        if (size := self.instrument.n_states * self.sets) > MAX_STORED:
+            raise StorageError(
+                f"This value set is stored as its draws, which are {size:,} numbers; the limit is "
+                f"{MAX_STORED:,}. Sample fewer draws, or save the fit."
+            )
+        uncertainty, top = self.uncertainty, self.predicted(np.zeros(1, dtype=np.int64))
+        estimates = self.estimates(np.arange(self.instrument.n_states))
+        departures = self.for_all(lambda values, at: (values - estimates[at, None]).astype(np.float32))
+        estimates[0] = uncertainty.estimate(top)[0]
+        departures[0] = top[0] - estimates[0]
         meta = {
-            "instrument": self.model.instrument.to_dict(),
-            "options": {name: options[name] for name in _OPTIONS},
-            "anchor": self.model.anchor,
+            "values": "table",
+            "instrument": self.instrument.to_dict(),
             "full_health": self.full_health,
-            "family": people.family.name,
-            "family_settings": {name: np.array(v).tolist() for name, v in asdict(people.family).items()},
-            "seed": int(p.seed),
-            "df": str(self.uncertainty.df) if isinstance(self.uncertainty, DeltaMethod) else None,
+            "limits": self.limits,
+            "df": str(uncertainty.df) if isinstance(uncertainty, DeltaMethod) else None,
         }
-        arrays: dict[str, Any] = {
-            "beta": (("set", "term"), p.beta[:, : len(self.model.terms)]),
-            "sd": ("set", people.sd),
-            "shifts": (("node", "set"), people.shifts),
-            "shares": (("node", "set"), people.shares),
-        }
-        if people.cuts.size:
-            arrays["cuts"] = (("set", "cut"), people.cuts)
-        if self.model.departs:
-            arrays |= {"known": ("state_basis", self.model.known), "sd_state": ("set", p.scales["state"])}
-            arrays |= {f"{name}_effect": (("set", f"{name}_basis"), w) for name, w in p.weights.items()}
-        return meta, {"values": xr.Dataset(arrays, {"term": np.array(self.model.terms)})}
+        arrays = {"estimate": ("state", estimates), "departure": (("state", "set"), departures)}
+        return meta, {"values": xr.Dataset(arrays)}
+
+
+class PredictedValues(StateValues):
+    """The values of any model, from its predictor."""
+
+    def __init__(
+        self, fit: BaseFit, instrument: Instrument, *, full_health: float, over: People, mean: Mean
+    ) -> None:
+        super().__init__(instrument, fit.uncertainty, full_health=full_health, limits=fit.definition.limits)
+        self._predictor, self._over, self._mean = fit.predictor, over, mean
+
+    def predicted(self, positions: Ints) -> Floats:
+        cases = Cases(pd.DataFrame(index=range(len(positions))), self.instrument.levels_at(positions))
+        return np.array(self._predictor.mean(cases, self._over, self._mean), dtype=np.float64)
+
+
+class TabulatedValues(StateValues):
+    """An estimate for every state, and each set's departure from it."""
+
+    def __init__(
+        self,
+        instrument: Instrument,
+        estimates: Floats,
+        departures: Floats,
+        *,
+        full_health: float,
+        limits: tuple[float, float] | None = None,
+        df: float | None = None,
+    ) -> None:
+        none = np.empty((departures.shape[1], 0))
+        sets = Parameters(none, none, none, none, none)
+        uncertainty: Uncertainty = Posterior(sets) if df is None else DeltaMethod(sets, df)
+        super().__init__(instrument, uncertainty, full_health=full_health, limits=limits)
+        self._estimates, self._departures = estimates, departures
+
+    @property
+    def quick(self) -> bool:
+        return True
+
+    def predicted(self, positions: Ints) -> Floats:
+        return self._estimates[positions, None] + self._departures[positions]
+
+    def estimates(self, positions: Ints) -> Floats:
+        return np.where(positions == 0, self.full_health, self._estimates[positions])
 
     @classmethod
     def from_parts(cls, meta: dict[str, Any], groups: dict[str, Any]) -> Self:
-        arrays = {name: array.values for name, array in groups["values"].items()}
-        spec, none = Specification.from_dict(meta["options"]), np.empty((len(arrays["beta"]), 0))
-        known = arrays.get("known", np.empty(0, dtype=np.int64))
-        model = StateModel(Instrument.from_dict(meta["instrument"]), spec, known, meta["anchor"])
-        scales = {"state": arrays["sd_state"]} if model.departs else {}
-        weights = {name: arrays[f"{name}_effect"] for name in [*(c.name for c in model.components), *scales]}
-        p = Parameters(arrays["beta"], none, none, none, none, scales, weights, meta["seed"])
-        settings = meta["family_settings"]
-        family = _FAMILIES[meta["family"]](**settings | {"bounds": tuple(settings["bounds"])})
-        people = Population(
-            family, arrays.get("cuts", none), arrays["sd"], arrays["shifts"], arrays["shares"]
+        return cls(
+            Instrument.from_dict(meta["instrument"]),
+            groups["values"]["estimate"].values,
+            groups["values"]["departure"].values,
+            full_health=meta["full_health"],
+            limits=meta["limits"] and tuple(meta["limits"]),
+            df=None if meta["df"] is None else float(meta["df"]),
         )
-        uncertainty = Posterior(p) if meta["df"] is None else DeltaMethod(p, float(meta["df"]))
-        return cls(model, spec, uncertainty, people, meta["full_health"])

@@ -1,24 +1,26 @@
 """Pictures of one value set, or of two."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hrqlbayes.display import PALETTE, new_figure
+from hrqlbayes.display import PALETTE, legend_above, new_figure
 from hrqlbayes.results.panels import GREY, mark_unconverged
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from hrqlbayes.results.valuations.value_set import ValueSet
 
 _MAX_POINTS = 20_000
 
 
-def plot_values(sets: "list[ValueSet]", labels: tuple[str, str]) -> Any:
+def plot_values(sets: "list[ValueSet]", labels: tuple[str, str]) -> "Figure":
     """The decrements, the spread of the values and, for two sets, one against the other."""
     rows = len(sets[0].decrements)
     size = (1.5 + 3.6 * (len(sets) + 1), max(4.2, 1.2 + 0.15 * rows))
     figure, ((levels, spread, *against),) = new_figure(1, len(sets) + 1, figsize=size)
-    values = [own.table[own.column].to_numpy() for own in sets]
+    values = [own._all() for own in sets]
     bins = np.histogram_bin_edges(np.concatenate(values), int(np.clip(len(values[0]) ** 0.5, 5, 50)))
     for k, (own, colour) in enumerate(zip(sets, PALETTE, strict=False)):
         table, y = own.decrements, np.arange(rows) + 0.3 * (k - (len(sets) - 1) / 2)
@@ -31,8 +33,8 @@ def plot_values(sets: "list[ValueSet]", labels: tuple[str, str]) -> Any:
     interval = ", with 95% interval" * any(own.decrements["sd"].count() for own in sets)
     levels.set(xlabel="Loss from this problem alone" + interval, ylim=(rows, -1))
     spread.set(xlabel="Value", ylabel="States")
-    spread.margins(y=0.15)
-    spread.legend(frameon=False, fontsize=8, loc="upper left")
+    if len(sets) > 1:
+        legend_above(figure)
     for panel in against:
         some = np.random.default_rng(0).permutation(len(values[0]))[:_MAX_POINTS]
         faint = float(np.clip(1500 / len(some), 0.1, 0.8))

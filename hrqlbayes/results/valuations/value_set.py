@@ -1,117 +1,222 @@
 """A value for every state of an instrument."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
-from os import PathLike
-from typing import Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import numpy as np
 import pandas as pd
 
-from hrqlbayes._table import with_notes
+from hrqlbayes._table import Estimates, with_draws, with_notes
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.arguments import check_choice, check_int
-from hrqlbayes.data.cells import find_column, text
+from hrqlbayes.caveats import Caveat, to_pairs
 from hrqlbayes.data.instruments import Instrument, get_instrument
 from hrqlbayes.display import Printable, count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.order import TIE, isotonic
-from hrqlbayes.results.base_fit import BaseFit
+from hrqlbayes.results.extensions import check_extension
+from hrqlbayes.results.netcdf import PathLike, write_tree
 from hrqlbayes.results.uncertainty import COLUMNS
+from hrqlbayes.results.valuations.exports import WRITERS
+from hrqlbayes.results.valuations.level_terms import level_terms
+from hrqlbayes.results.valuations.model_values import ModelValues
 from hrqlbayes.results.valuations.monotonicity import Monotonicity, step_probabilities, step_table
-from hrqlbayes.results.valuations.population import Population, weighted_cells
-from hrqlbayes.results.valuations.published import published_values
-from hrqlbayes.results.valuations.state_prediction import limits, state_cells, state_index, valuation_design
-from hrqlbayes.results.valuations.state_values import StateValues
+from hrqlbayes.results.valuations.published import values_from_coefficients, values_from_table
+from hrqlbayes.results.valuations.robust import kind_note
+from hrqlbayes.results.valuations.scoring import is_single, read_states
+from hrqlbayes.results.valuations.state_errors import JointStates, StateErrors
+from hrqlbayes.results.valuations.state_prediction import States, state_cells, state_index
+from hrqlbayes.results.valuations.state_values import StateValues, TabulatedValues
+from hrqlbayes.results.valuations.tariff_files import Column, TariffFiles
 from hrqlbayes.results.valuations.value_plots import plot_values
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 MAX_DRAWN = 250_000_000
+# Printing works out the range only within these numbers of values, and of states to put in order.
+_PRINTED_VALUES, _PRINTED_ORDERED = 400_000_000, 200_000
 _TWO_COLUMNS = (
     "`tariff` is in logical order: publish and score with it. `estimate` is the posterior mean, which may be "
-    "out of order; the SD, interval, decrements and draws belong to it."
+    "out of order; the SD, interval and decrements belong to it."
 )
 
 
-def value_set(fit: BaseFit, *, mean: str = "population", weights: Any = None) -> "ValueSet":
-    """The value of every state: 1 for full health, and the predicted mean for the others.
+class ValueSet(TariffFiles, Printable):
+    """The values of all the states of an instrument.
 
-    A censored model gives the uncensored mean.
-
-    Parameters
-    ----------
-    mean
-        "population" integrates the respondent effects out; "median_person" sets them to zero.
-    weights
-        Whom the covariates are averaged over. By default each respondent counts once. Give a column's name
-        or a Series by respondent to weight them, or a DataFrame with a row for each cell of the population:
-        its covariates and its `weight`. The fit itself is not weighted.
-    """
-    design = valuation_design(fit, "value_set()")
-    columns, shares, who = weighted_cells(design, weights)
-    people = Population.of(design, fit.parameters, mean, columns, shares)
-    values = StateValues(design.states, design.spec, fit.uncertainty, people, design.full_health)
-    kind = "population means" if mean == "population" else "means with the respondent effect at zero"
-    censored = ", uncensored" * (design.spec.censored_below is not None)
-    return ValueSet(values, [f"{fit.title}. Values are {kind}{censored}.", *filter(None, [who])], fit.caveats)
-
-
-class ValueSet(Printable):
-    """The values of all the states of an instrument, from `fit.value_set()`, `from_coefficients` or `load`.
+    It comes from `fit.value_set()`, `ValueSet.from_coefficients`, `ValueSet.from_table` or `hb.load`.
 
     Attributes
     ----------
-    instrument
+    instrument : Instrument
         The descriptive system.
-    column
+    column : str
         The column of `table` that is used by default: "tariff" with a state effect, otherwise "estimate".
+    robust : bool
+        Whether its SDs, intervals and draws are robust, or the model's own.
+    source : str or None
+        Where the values come from. It is printed, saved, and written into Excel files and scoring syntax.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> values = hb.linear_regression(hb.load_example("eq5d")).maximize().value_set()
+    >>> values.table.shape
+    (3125, 4)
     """
 
-    def __init__(self, values: StateValues, notes: Sequence[str], caveats: Sequence[str] = ()) -> None:
-        self._values, self._notes, self.caveats = values, tuple(notes), tuple(caveats)
-        self.instrument = values.model.instrument
-        self.column = "tariff" if values.model.departs else "estimate"
+    def __init__(
+        self,
+        values: StateValues,
+        errors: StateErrors | None = None,
+        *,
+        notes: Sequence[str] = (),
+        caveats: Sequence[str] = (),
+        source: str | None = None,
+    ) -> None:
+        self._values, self._errors = values, errors or StateErrors(values.uncertainty)
+        self._notes, self.caveats, self.source = tuple(notes), tuple(caveats), _checked_source(source)
+        self.instrument, self.robust = values.instrument, self._errors.robust
+        self.column = "tariff" if values.departs else "estimate"
 
     @classmethod
     def from_coefficients(
         cls,
-        coefficients: Any,
+        coefficients: Mapping[str, Any] | pd.Series,
         *,
         instrument: str | Instrument,
-        link: str = "identity",
+        link: Literal["identity", "logit"] = "identity",
         bounds: tuple[float, float] = (0, 1),
+        incremental: bool = False,
+        source: str | None = None,
     ) -> Self:
-        """A published value set. It carries no uncertainty, so its SDs and intervals are empty.
+        """A published value set, from its decrements or coefficients as the paper prints them.
 
         Parameters
         ----------
-        coefficients
-            A mapping or Series: `Intercept`, every level's change from level 1 (`PF2` ..., normally
-            negative), and any named terms such as `N3`.
-        instrument
+        coefficients : mapping or Series
+            A figure for every level (`MO2` ...) or a list for each dimension, and any named terms such as
+            `N3`. Positive figures are losses, and negative ones changes. An `Intercept` or `constant` is
+            either the value from which they are taken, or a loss for any problem, with their sign.
+        instrument : str or Instrument
             A built-in instrument's name, or an `Instrument`.
-        link
-            "identity", or "logit" for a beta regression.
-        bounds
+        link : {"identity", "logit"}
+            "logit" is for a beta regression's coefficients, which need their `Intercept`.
+        bounds : (float, float)
             The ends of the scale, to which a logit link maps.
+        incremental : bool
+            Each figure is the step from the level before, and not the change from level 1.
+        source : str, optional
+            The citation.
+
+        Returns
+        -------
+        ValueSet
+            It carries no uncertainty, so its SDs and intervals are empty.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> losses = {code: [0.05, 0.2] for code in ("MO", "SC", "UA", "PD", "AD")}
+        >>> values = hb.ValueSet.from_coefficients(losses | {"constant": 0.1}, instrument="EQ-5D-3L")
+        >>> round(values.score("21113"), 3)
+        0.65
         """
-        values = published_values(coefficients, get_instrument(instrument), link, bounds)
-        return cls(values, [f"From given coefficients, with the {link} link."])
+        values, read = values_from_coefficients(
+            coefficients, get_instrument(instrument), link=link, bounds=bounds, incremental=incremental
+        )
+        return cls(values, notes=[read], source=source)
+
+    @classmethod
+    def from_table(
+        cls,
+        table: PathLike | pd.DataFrame | pd.Series | Mapping[Any, float],
+        *,
+        instrument: str | Instrument,
+        value: str | None = None,
+        bounds: tuple[float, float] = (0, 1),
+        source: str | None = None,
+    ) -> Self:
+        """A published value set, from the value of every state.
+
+        Parameters
+        ----------
+        table : path, DataFrame, Series or mapping
+            A file or table with a column `state`, or one for each dimension; or values by state.
+        instrument : str or Instrument
+            A built-in instrument's name, or an `Instrument`.
+        value : str, optional
+            The column of the values, unless it is the only one called `value`, `tariff` or `utility`.
+        bounds : (float, float)
+            The ends of the scale, such as (0, 100), where full health is not 1.
+        source : str, optional
+            The citation. By default the file's name.
+
+        Returns
+        -------
+        ValueSet
+            It carries no uncertainty, so its SDs and intervals are empty.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> mine = hb.Instrument("mine", {"pain": 2, "mood": 2})
+        >>> hb.ValueSet.from_table({"11": 1, "12": 0.8, "21": 0.7, "22": 0.4}, instrument=mine).score("21")
+        0.7
+        """
+        values = values_from_table(table, get_instrument(instrument), value=value, bounds=bounds)
+        if source is None and isinstance(table, str | Path):
+            source = Path(table).name
+        return cls(values, notes=["From a table of states and values."], source=source)
+
+    def with_source(self, source: str) -> Self:
+        """The same value set under another `source`, such as the paper that publishes it.
+
+        Returns
+        -------
+        ValueSet
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> values = hb.linear_regression(hb.load_example("eq5d")).maximize().value_set()
+        >>> values.with_source("Simulated study").source
+        'Simulated study'
+        """
+        named = copy(self)
+        named.source = _checked_source(source)
+        return named
 
     @cached_property
     def _summary(self) -> Floats:
-        return self._values.table()
+        values, errors = self._values, self._errors
+        table = values.for_all(lambda sets, positions: errors.summarise(sets, positions, values.limits))
+        if values.quick:  # These agree to rounding; a state's score must be the table's to the last digit.
+            table[:, 0] = self._estimates
+            table[:, 2:] = np.where(table[:, 1:2] < TIE, table[:, :1], table[:, 2:])
+        return errors.cap_table(table)
+
+    @cached_property
+    def _estimates(self) -> Floats:
+        if not self._values.quick:
+            return self._summary[:, 0]
+        return self._errors.capped(self._values.estimates(np.arange(self.instrument.n_states)))
 
     @cached_property
     def _tariff(self) -> Floats:
         # Full health is fixed, so it enters high enough never to be pooled with its neighbours.
-        lifted = np.r_[self._summary[:, 0].max(), self._summary[1:, 0]]
+        lifted = np.r_[self._estimates.max(), self._estimates[1:]]
         return np.minimum(isotonic(lifted.reshape(self.instrument.levels)).ravel(), self._values.full_health)
 
     @cached_property
     def _index(self) -> pd.Index:
         return state_index(self.instrument, self.instrument.levels_at(np.arange(self.instrument.n_states)))
 
-    def _chosen(self, column: str | None) -> str:
+    def _chosen(self, column: Column) -> str:
         if column == "tariff" != self.column:
             raise ModelError(
                 "Only a model with a state effect has a separate tariff. For values in logical order, "
@@ -120,16 +225,36 @@ class ValueSet(Printable):
         check_choice("column", column, None, "estimate", "tariff")
         return column or self.column
 
-    def _all(self, column: str | None = None) -> Floats:
-        return self._tariff if self._chosen(column) == "tariff" else self._summary[:, 0]
+    def _all(self, column: Column = None) -> Floats:
+        return self._tariff if self._chosen(column) == "tariff" else self._estimates
+
+    def _some(self, positions: Ints, column: Column) -> Floats:
+        if self._chosen(column) == "tariff" or "_estimates" in vars(self):
+            return self._all(column)[positions]
+        return self._errors.capped(self._values.estimates(positions))
+
+    def _noted(self, table: pd.DataFrame, *notes: str) -> pd.DataFrame:
+        kind = kind_note(self._errors) if self._values.sets > 1 else ""
+        return with_notes(table, [*filter(None, [*notes, kind]), *self.caveats])
 
     @property
     def table(self) -> pd.DataFrame:
         """By state: `estimate`, `sd` and the 95% interval; with a state effect also the ordered `tariff`."""
         table = pd.DataFrame(self._summary, self._index, COLUMNS, copy=True)
         if self.column == "tariff":
-            return with_notes(table.assign(tariff=self._tariff), [_TWO_COLUMNS, *self.caveats])
-        return with_notes(table, self.caveats)
+            return self._noted(table.assign(tariff=self._tariff), _TWO_COLUMNS)
+        return self._noted(table)
+
+    @property
+    def sd_parts(self) -> pd.DataFrame:
+        """By state, the two parts of `sd`, whose squares add up: `sampling` and the model's `misfit`.
+
+        `sampling` is what a bootstrap of respondents measures, and what most papers give. A state effect
+        holds the misfit within the model, so that it is a part of `sampling`.
+        """
+        self._require_uncertainty("SDs")
+        parts = np.sqrt(self._values.for_all(self._errors.variances))
+        return with_notes(pd.DataFrame(parts, self._index, ["sampling", "misfit"]), self.caveats)
 
     @property
     def range(self) -> tuple[float, float]:
@@ -142,11 +267,11 @@ class ValueSet(Printable):
         return float(np.mean(self._all() < -TIE))
 
     @property
-    def decrements(self) -> pd.DataFrame:
+    def decrements(self) -> Estimates:
         """By level, the utility lost to that problem alone; a loss is positive.
 
         The first row, `constant`, is the gap between full health and the model's prediction for it: a state
-        with one problem has the value 1 − constant − decrement. A decrement includes any named term that its
+        with one problem has the value 1 - constant - decrement. A decrement includes any named term that its
         level sets off. Decrements add up only in a linear model of main effects.
         """
         instrument, values = self.instrument, self._values
@@ -154,69 +279,99 @@ class ValueSet(Printable):
         levels = np.ones((len(terms) + 1, len(instrument.levels)), dtype=np.int64)
         for row, (d, level) in zip(levels[1:], terms, strict=True):
             row[d] = level
-        means = values.predicted(instrument.index(levels))
-        losses = np.vstack([values.full_health - means[0], means[0] - means[1:]])
+        positions = instrument.index(levels)
+        means = values.predicted(positions)
+        changes = np.vstack([means[0] - values.full_health, means[1:] - means[0]])
+        estimate, sd, lower, upper = self._errors.summarise(changes, positions).T
         names = pd.Index(["constant", *(f"{instrument.dimensions[d]}{k}" for d, k in terms)], name="term")
-        return with_notes(pd.DataFrame(values.summarise(losses), names, COLUMNS), self.caveats)
+        table = pd.DataFrame(np.column_stack([0 - estimate, sd, 0 - upper, 0 - lower]), names, COLUMNS)
 
-    def score(self, states: Any, *, column: str | None = None) -> Any:
+        def drawn() -> Floats:
+            self._require_uncertainty("draws")
+            return changes
+
+        return with_draws(self._noted(table), JointStates(self._errors, drawn, positions, losses=True))
+
+    @property
+    def level_terms(self) -> pd.DataFrame:
+        """By level, the tariff's loss from level 1: `alone`, on `average`, and its `low` and `high` range.
+
+        This is the short table of a model whose decrements do not add up. Its note says how closely the
+        average losses rebuild the tariff.
+        """
+        return with_notes(level_terms(self.instrument, self._all()), self.caveats)
+
+    @overload
+    def score(self, states: str | int | None, *, column: Column = None) -> float: ...
+    @overload
+    def score(self, states: list[Any] | tuple[Any, ...] | Ints, *, column: Column = None) -> Floats: ...
+    @overload
+    def score(self, states: pd.Series | pd.DataFrame, *, column: Column = None) -> pd.Series: ...
+    def score(self, states: Any, *, column: Column = None) -> float | pd.Series | Floats:
         """The utilities of patients' states. A missing state, or one with a missing level, gives NaN.
 
         Parameters
         ----------
-        states
-            One state, several, a Series, or a DataFrame with a column `state` or one for each dimension.
-        column
-            With a state effect: the ordered "tariff" (the default) or the posterior mean, "estimate".
+        states : str, list, Series or DataFrame
+            One state, several, or a DataFrame with a column `state` or one for each dimension.
+        column : {"tariff", "estimate"}, optional
+            With a state effect: the ordered tariff (the default) or the posterior mean.
 
         Returns
         -------
-        A Series with the index of a Series or DataFrame; an array for a list; a number for one state.
+        float, array or Series
+            A number for one state, an array for a list, and a Series with the index of a Series or DataFrame.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> values = hb.linear_regression(hb.load_example("eq5d")).maximize().value_set()
+        >>> values.score("11111")
+        1.0
         """
-        instrument, cells = self.instrument, state_cells(states)
-        single = isinstance(cells, str) or not np.iterable(cells)
-        if not isinstance(cells, pd.Series | pd.DataFrame):
-            cells = pd.Series([cells] if single else list(cells), dtype=object)
-            if len(cells) and np.ndim(cells[0]) == 1 and len(cells[0]) == len(instrument.levels):
-                cells = pd.DataFrame(cells.tolist(), columns=list(instrument.dimensions))
-        if isinstance(cells, pd.DataFrame):
-            purpose = f"a dimension of {instrument.name}"
-            found = [cells[find_column(cells.columns, code, purpose)] for code in instrument.dimensions]
-            written = pd.concat([text(own).reset_index(drop=True) for own in found], axis=1)
-            missing, levels = written.isna().any(axis=1), instrument.parse(written.fillna("1"))
-        else:
-            written = text(cells)
-            missing, levels = written.isna(), instrument.parse(written.fillna(instrument.full_health))
-        positions, inverse = np.unique(instrument.index(levels), return_inverse=True)
-        if self._chosen(column) == "tariff" or "_summary" in vars(self):
-            distinct = self._all(column)[positions]
-        else:
-            distinct = self._values.estimates(positions)
-        scores = np.where(missing, np.nan, distinct[inverse])
+        levels, missing = read_states(states, self.instrument)
+        positions, inverse = np.unique(self.instrument.index(levels), return_inverse=True)
+        scores = np.where(missing, np.nan, self._some(positions, column)[inverse])
         if isinstance(states, pd.Series | pd.DataFrame):
             return pd.Series(scores, states.index, name="utility")
-        return float(scores[0]) if single else scores
+        return float(scores[0]) if is_single(states) else scores
 
-    def draws(self, n: int = 1000, *, states: Any = None, seed: int | None = None) -> pd.DataFrame:
-        """Joint draws of the values, for probabilistic sensitivity analysis: a row a draw, a column a state.
+    def _require_uncertainty(self, what: str) -> None:
+        if self._values.sets == 1:
+            raise ModelError(
+                f"A value set from coefficients or a table carries no uncertainty, so it has no {what}. "
+                "Use one from fit.value_set()."
+            )
 
-        With a state effect they centre on `estimate`, not on the ordered tariff.
+    def draws(self, n: int = 1000, *, states: States | None = None, seed: int | None = None) -> pd.DataFrame:
+        """Joint draws of the values, for probabilistic sensitivity analysis.
+
+        Robust draws have as their mean the values that `score` gives, and none exceeds full health. The
+        model's own draws (`robust=False`) are centred on `estimate`.
 
         Parameters
         ----------
-        n
+        n : int
             The number of draws. Posterior draws repeat only if there are fewer than `n`.
-        states
+        states : list, optional
             By default all.
-        seed
+        seed : int, optional
             With the same `n` and seed, a state gets the same draws whichever others are asked for.
+
+        Returns
+        -------
+        DataFrame
+            A row for each draw, and a column for each state.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> values = hb.linear_regression(hb.load_example("eq5d")).maximize().value_set()
+        >>> values.draws(500, states=["21221", "32341"], seed=1).shape
+        (500, 2)
         """
-        values, instrument = self._values, self.instrument
-        if values.sets == 1:
-            raise ModelError(
-                "A value set from coefficients carries no uncertainty, so it has no draws. "
-                "Use one from fit.value_set()."
-            )
+        values, errors, instrument = self._values, self._errors, self.instrument
+        self._require_uncertainty("draws")
         check_int("n", n, 1)
         check_int("seed", 0 if seed is None else seed, 0)
         positions: Ints = np.arange(instrument.n_states)
@@ -227,11 +382,16 @@ class ValueSet(Printable):
                 f"{n:,} draws of {count(len(positions), 'state')} exceed the limit of {MAX_DRAWN:,} numbers. "
                 "Ask for fewer, or name the states that you need with states=."
             )
-        drawn, start = np.empty((len(positions), n)), np.random.SeedSequence(seed)
+        drawn, sampler = np.empty((len(positions), n)), errors.sampler(n, np.random.default_rng(seed))
         for block in values.blocks(len(positions)):
-            drawn[block] = values.uncertainty.draws(values(positions[block]), n, np.random.default_rng(start))
-        if within := limits(values.population.family):  # The delta method's draws are normal.
-            np.clip(drawn, *within, out=drawn, where=positions[:, None] > 0)
+            some = positions[block]
+            sets = values(some)
+            ordered = self.robust and self.column == "tariff"
+            centres = self._tariff[some] if ordered else errors.capped(values.uncertainty.estimate(sets))
+            drawn[block] = errors.about(centres, sampler(sets, some))
+        if values.limits:
+            np.clip(drawn, *values.limits, out=drawn)
+        drawn[positions == 0] = values.full_health
         labels = state_index(instrument, instrument.levels_at(positions))
         return with_notes(
             pd.DataFrame(drawn.T, pd.RangeIndex(n, name="draw"), labels, copy=False), self.caveats
@@ -242,19 +402,31 @@ class ValueSet(Printable):
         return step_probabilities(self._values)
 
     def monotonicity(
-        self, sample: int | None = None, seed: int | None = None, *, column: str | None = None
+        self, sample: int | None = None, seed: int | None = None, *, column: Column = None
     ) -> Monotonicity:
         """Count the adjacent pairs of states in which the worse state has the higher value.
 
         Parameters
         ----------
-        sample
+        sample : int, optional
             By default every pair is checked. A number draws that many states without replacement, each with
             one of its neighbours; Kharroubi (2020) drew 10,000.
-        seed
+        seed : int, optional
             For the sample.
-        column
-            With a state effect: the ordered "tariff" (the default) or the posterior means, "estimate".
+        column : {"tariff", "estimate"}, optional
+            With a state effect: the ordered tariff (the default) or the posterior means.
+
+        Returns
+        -------
+        Monotonicity
+            `.pairs`, `.violations`, `.share`, and a `.table` by level step.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> values = hb.linear_regression(hb.load_example("eq5d")).maximize().value_set()
+        >>> values.monotonicity().pairs
+        12500
         """
         check_int("sample", 1 if sample is None else sample, 1)
         check_int("seed", 0 if seed is None else seed, 0)
@@ -269,20 +441,31 @@ class ValueSet(Printable):
             ]
         elif self.column == "tariff":
             subject = "the posterior means, not of the ordered tariff"
-        subject += " (a random sample of pairs)" * (sample is not None)
+        if sample is not None:
+            subject += " (a random sample of pairs)"
         return Monotonicity(table.assign(probability=self._probabilities), subject, (*notes, *self.caveats))
-
-    def to_csv(self, path: str | PathLike[str], *, column: str | None = None) -> None:
-        """Write the columns `state` and `value`: with a state effect, by default the ordered tariff."""
-        from hrqlbayes.results.netcdf import write_bytes
-
-        values = pd.Series(self._all(column), self._index, name="value")
-        write_bytes(path, values.to_csv().encode())
 
     def plot(
         self, other: "ValueSet | None" = None, *, labels: tuple[str, str] = ("This set", "Other set")
-    ) -> Any:
-        """The decrements and the spread of the values; with another set, both, and one against the other."""
+    ) -> "Figure":
+        """The decrements and the spread of the values; with another set, both, and one against the other.
+
+        Parameters
+        ----------
+        other : ValueSet, optional
+            Another value set of the same instrument.
+        labels : (str, str)
+            What the figure calls the two.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> figure = hb.linear_regression(hb.load_example("eq5d")).maximize().value_set().plot()
+        """
         if other is not None and (
             not isinstance(other, ValueSet)
             or (other.instrument.dimensions, other.instrument.levels)
@@ -291,29 +474,68 @@ class ValueSet(Printable):
             raise ModelError(f"other= must be another value set of {self.instrument.name}.")
         return plot_values([self] if other is None else [self, other], labels)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write NetCDF for `hb.load`. It holds no respondent's answers, id or covariates."""
-        from hrqlbayes.results.netcdf import write_tree
+    def save(self, path: PathLike) -> None:
+        """Write NetCDF for `hb.load`. It holds no respondent's answers, id or covariates.
 
-        meta, groups = self._values.to_parts()
-        write_tree(path, "value_set", meta | {"notes": [*self._notes], "caveats": [*self.caveats]}, groups)
+        Parameters
+        ----------
+        path : str or Path
+            The file, by custom ending in ".nc".
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> hb.linear_regression(hb.load_example("eq5d")).maximize().value_set().save("values.nc")
+        >>> hb.load("values.nc").score("11111")
+        1.0
+        """
+        check_extension(path, "NetCDF", WRITERS)
+        (meta, groups), (more_meta, more_groups) = self._values.to_parts(), self._errors.to_parts()
+        own = {"notes": list(self._notes), "caveats": to_pairs(self.caveats), "source": self.source}
+        write_tree(path, "value_set", meta | more_meta | own, groups | more_groups)
 
     @classmethod
     def restore(cls, meta: dict[str, Any], groups: dict[str, Any]) -> Self:
         """The inverse of `save`, which `hb.load` calls."""
-        return cls(StateValues.from_parts(meta, groups), meta["notes"], meta["caveats"])
+        kind = ModelValues if meta["values"] == "model" else TabulatedValues
+        values = kind.from_parts(meta, groups)
+        errors = StateErrors.from_parts(meta, groups, values.uncertainty, values.instrument)
+        caveats = [Caveat(*pair) for pair in meta["caveats"]]
+        return cls(values, errors, notes=meta["notes"], caveats=caveats, source=meta["source"])
+
+    def _about(self) -> list[str]:
+        title = f"{self.instrument.name} value set: {count(self.instrument.n_states, 'state')}"
+        source = [] if self.source is None else [f"Source: {self.source}"]
+        return [title, *source, *self.caveats, *self._notes]
+
+    def _range_lines(self) -> list[str]:
+        values, states, ordered = self._values, self.instrument.n_states, self.column == "tariff"
+        at_hand = "_tariff" if ordered else "_estimates"
+        costly = states * (1 if values.quick else values.sets) > _PRINTED_VALUES
+        if at_hand not in vars(self) and (costly or (ordered and states > _PRINTED_ORDERED)):
+            return ["Working out every state takes a while, so this leaves out the range: see .range."]
+        low, high = self.range
+        lines = [
+            f"The {'tariff runs' if ordered else 'values run'} from {low:.3f} to {high:.3f}; "
+            f"{self.share_below_zero:.1%} of states are below zero."
+        ]
+        if not ordered and (
+            wrong := step_table(self.instrument, self._all(), None, None)["violations"].sum()
+        ):
+            lines.append(f"Out of logical order: {count(wrong, 'adjacent pair')}; see .monotonicity().")
+        return lines
 
     def _parts(self) -> Sequence[str | pd.DataFrame]:
-        (low, high), ordered = self.range, self.column == "tariff"
-        lines = [
-            f"{self.instrument.name} value set: {count(self.instrument.n_states, 'state')}",
-            *self.caveats,
-            *self._notes,
-            f"The {'tariff runs' if ordered else 'values run'} from {low:.3f} to {high:.3f}; "
-            f"{self.share_below_zero:.1%} of states are below zero.",
-        ]
-        if ordered:
+        lines = [*self._about(), *self._range_lines()]
+        if self._values.sets > 1:
+            lines.append(kind_note(self._errors))
+        if self.column == "tariff":
             lines.append(_TWO_COLUMNS)
-        elif wrong := step_table(self.instrument, self._all(), None, None)["violations"].sum():
-            lines.append(f"Out of logical order: {count(wrong, 'adjacent pair')}; see .monotonicity().")
-        return [*lines, "Utility lost to each problem alone:", pd.DataFrame(self.decrements).dropna(axis=1)]
+        decrements = pd.DataFrame(self.decrements).dropna(axis=1)
+        return [*filter(None, lines), "Utility lost to each problem alone:", decrements]
+
+
+def _checked_source(source: object) -> str | None:
+    if source is not None and not isinstance(source, str):
+        raise ModelError(f"source= must be text, such as a citation, not a {type(source).__name__}.")
+    return source
