@@ -108,6 +108,7 @@ class Document:
     sections: Mapping[str, Sequence[Item]]
     value_sets: Mapping[str, Any]
     main: str
+    models: int
 
     def all[T](self, kind: type[T]) -> Iterator[T]:
         return (item for items in self.sections.values() for item in items if isinstance(item, kind))

@@ -19,6 +19,7 @@ from hrqlbayes.reporting.sections import (
     value_sets,
     valued_states,
 )
+from hrqlbayes.reporting.sections.cells import Cells
 from hrqlbayes.results.checks.cross_validation import CrossValidation
 from hrqlbayes.results.valuations.population import weighted_cells
 
@@ -26,7 +27,7 @@ type Validated = Mapping[str, CrossValidation]
 
 
 def _of_scores(scope: Scope, validated: Validated) -> Outline:
-    cells = means.Cells.of(scope)
+    cells = Cells.of(scope)
     sections = {
         "Data": [*data.data(scope), *people.characteristics(scope)],
         "Methods": methods.paragraphs(scope.fits),
@@ -85,4 +86,5 @@ def assemble(fits: Mapping[str, Any], validated: Validated, options: ReportOptio
         sections={heading: list(items) for heading, items in sections.items()},
         value_sets=outline.value_sets,
         main=scope.main,
+        models=len(fits),
     )

@@ -11,7 +11,7 @@ from hrqlbayes.models.words import score_in_words, visit_in_words
 from hrqlbayes.reporting.document import Figure, Finding, Item, Paragraph, ReportTable, merged_notes, stacked
 from hrqlbayes.reporting.formats import listed, with_interval
 from hrqlbayes.reporting.options import gives_qalys
-from hrqlbayes.reporting.sections.means import Cells
+from hrqlbayes.reporting.sections.cells import Cells
 from hrqlbayes.results.scores.enrolled import enrolled_in
 from hrqlbayes.results.scores.kind_of_answer import is_robust
 from hrqlbayes.results.uncertainty import COLUMNS
@@ -40,9 +40,11 @@ def _under(cells: Cells, assumption: str, visit: Any) -> dict[str, pd.DataFrame]
 def drop_out(cells: Cells) -> Iterator[Item]:
     """Regulators ask what becomes of a trial's result if those who leave do no better than the controls."""
     scope, study = cells.scope, cells.scope.study
-    if not (cells.randomised and cells.time and is_robust(scope.fit, scope.options.robust)):
+    if not (
+        cells.randomised and cells.time and cells.scheduled and is_robust(scope.fit, scope.options.robust)
+    ):
         return
-    visit = cells.quoted_visit(pd.Index([study.visits[k] for k in enrolled_in(scope.fit).visits]))
+    visit = cells.quoted.visit
     if not study.missingness().table["dropped_out"].xs(visit, level=-1).iloc[1:].any():
         return
     try:
@@ -74,7 +76,7 @@ def drop_out(cells: Cells) -> Iterator[Item]:
 
 def qalys(cells: Cells) -> Iterator[Item]:
     scope, group = cells.scope, cells.group
-    if not (cells.time and gives_qalys(scope.study)):
+    if not (gives_qalys(scope.study) and (cells.time or enrolled_in(scope.fit).baseline_covariate)):
         return
     options = scope.options.given("horizon", "discount", "adjust_baseline", "robust", "after_dropout")
     results = yield from scope.answers("QALYs", lambda fit: fit.qalys(group or [], **options))

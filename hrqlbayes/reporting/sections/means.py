@@ -1,123 +1,26 @@
 """The section on the means of a trial or cohort: by visit and group, their differences, and their changes."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hrqlbayes.display import capitalised, count, in_words
-from hrqlbayes.models.words import score_in_words, time_in_words, visit_in_words
+from hrqlbayes.display import count, in_words
+from hrqlbayes.models.words import score_in_words, visit_in_words
 from hrqlbayes.reporting.document import FailedCheck, Figure, Finding, Item, Paragraph, ReportTable, by_model
-from hrqlbayes.reporting.formats import label, listed, with_interval
-from hrqlbayes.reporting.options import variable
-from hrqlbayes.reporting.scope import Scope
+from hrqlbayes.reporting.formats import label
 from hrqlbayes.reporting.sections import curves
+from hrqlbayes.reporting.sections.cells import Cells
 from hrqlbayes.results.scores import baseline
 from hrqlbayes.results.scores.enrolled import enrolled_in
 
-#: The findings quote the last visit at which every group has this many scores.
-ENOUGH_SCORES = 10
-#: A larger share of missing scores at that visit is a failed check.
+#: A larger share of missing scores at the visit that the findings quote is a failed check.
 MOST_MISSING = 0.4
 #: So is a group that has no scores in a larger last share of the visits.
 MOST_EXTRAPOLATED = 0.05
-
-
-def _time_of(fit: Any) -> str | None:
-    """The column of visits, if the fit has a mean for each."""
-    enrolled = enrolled_in(fit)
-    one_follow_up = enrolled.baseline_covariate and len(enrolled.visits) == 2
-    return enrolled.time_name if enrolled.has_time or one_follow_up else None
-
-
-@dataclass(frozen=True)
-class Cells:
-    """The visits and the groups by which a report gives its answers, as the main model spells them."""
-
-    #: Holds the fits that contain both.
-    scope: Scope
-    time: str | None
-    group: str | None
-    #: A sentence on each fit that does not.
-    notes: list[str]
-
-    @classmethod
-    def of(cls, scope: Scope) -> "Cells":
-        time = _time_of(scope.fit)
-        group = variable(scope.fit, scope.options.group_of(scope.fit))
-        lacking: dict[str, list[str]] = {name: [] for name in scope.fits}
-        for name, fit in scope.fits.items():
-            if time and not _time_of(fit):
-                lacking[name].append("the visit")
-            if group and not variable(fit, group):
-                lacking[name].append(group)
-        notes = [f"{name} does not depend on {' or '.join(own)}." for name, own in lacking.items() if own]
-        whole = {name: fit for name, fit in scope.fits.items() if not lacking[name]}
-        return cls(scope.with_fits(whole), time, group, notes)
-
-    @property
-    def by(self) -> list[str]:
-        return [name for name in (self.time, self.group) if name]
-
-    @property
-    def randomised(self) -> bool:
-        return self.group is not None and self.group == variable(self.scope.fit, self.scope.study.arm)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The user's options that bear on every mean. Only randomised arms can share a baseline."""
-        given = self.scope.options.given
-        return given("robust", "after_dropout") | (given("adjust_baseline") if self.randomised else {})
-
-    @cached_property
-    def observed(self) -> pd.DataFrame:
-        """By visit and group: the number `n` of people with a score, and their `mean`."""
-        study = self.scope.study
-        frame = study.frame
-        keys = [frame[study.time].rename(self.time)] if self.time else []
-        if self.group:
-            keys.append(study.column(self.group).astype(object))
-        scored = frame[study.person].where(frame[study.score].notna())
-        grouped = pd.DataFrame({"n": scored, "mean": frame[study.score]}).groupby(keys or (lambda _: 0))
-        return grouped.agg({"n": "nunique", "mean": "mean"})
-
-    def observed_at(self, index: pd.Index) -> pd.DataFrame:
-        table = self.observed.reindex(index) if self.by else self.observed.set_axis(index)
-        return table.fillna({"n": 0}).astype({"n": int})
-
-    def quoted_visit(self, index: pd.Index) -> Any:
-        """Of the visits in this index, the one that the findings quote."""
-        visits = index.unique(0)
-        sizes = self.observed["n"].unstack(fill_value=0).min(axis=1) if self.group else self.observed["n"]
-        enough = visits[sizes.reindex(visits, fill_value=0) >= ENOUGH_SCORES]
-        return enough[-1] if len(enough) else visits[-1]
-
-    def axes(self, y: str) -> dict[str, Any]:
-        """The arguments that place and label a figure's axes."""
-        study = self.scope.study
-        if not self.time:
-            return {"times": {}, "x": self.group or "", "y": y}
-        times = range(len(study.visits)) if study.visit_times is None else study.visit_times
-        return {"times": dict(zip(study.visits, times, strict=True)), "x": time_in_words(study), "y": y}
-
-    def listed(self, rows: pd.DataFrame) -> str:
-        """Estimates for a sentence, each with the group or the difference that it is of."""
-        if not self.group:
-            return with_interval(rows.iloc[0], self.scope.decimals)
-        return listed(rows, self.scope.decimals)
-
-    def in_words(self, table: ReportTable) -> ReportTable:
-        """The table, with the visits' column named for a reader."""
-        names = {self.time: time_in_words(self.scope.study), "contrast": "difference"}
-        index = [names.get(name, name) if name else name for name in table.frame.index.names]
-        return replace(table, shown=table.frame.rename_axis(index), decimals=self.scope.decimals)
-
-
-def _at(cells: Cells, visit: Any) -> str:
-    return f"At {visit_in_words(visit, cells.scope.study)}"
 
 
 def _adjusted_means(cells: Cells, tables: Mapping[str, pd.DataFrame]) -> Iterator[Item]:
@@ -137,6 +40,10 @@ def _adjusted_means(cells: Cells, tables: Mapping[str, pd.DataFrame]) -> Iterato
         yield Figure("means", caption, draw)
     if not cells.time:
         yield Finding(f"The mean {score} was {cells.listed(means)}.")
+    elif not cells.randomised:
+        visit = cells.quoted.visit
+        text = cells.listed(means.xs(visit) if cells.group else means.loc[[visit]])
+        yield Finding(f"{cells.quoted.opening}, the mean {score} was {text}.")
 
 
 def _contrast_findings(cells: Cells, contrasts: pd.DataFrame, options: Mapping[str, Any]) -> Iterator[Item]:
@@ -148,11 +55,8 @@ def _contrast_findings(cells: Cells, contrasts: pd.DataFrame, options: Mapping[s
     if not cells.time:
         yield Finding(f"The {subject} was {cells.listed(contrasts)}.")
         return
-    visit = cells.quoted_visit(contrasts.index)
-    when = _at(cells, visit)
-    if visit != contrasts.index[-1][0]:
-        when += f", the last with {ENOUGH_SCORES} scores in each group"
-    yield Finding(f"{when}, the {subject} was {cells.listed(contrasts.xs(visit))}.")
+    quoted = cells.quoted
+    yield Finding(f"{quoted.opening}, the {subject} was {cells.listed(contrasts.xs(quoted.visit))}.")
     if cells.randomised and len(scope.study.visits) > 2:
         average = scope.fit.contrast(cells.group, **options)
         caption = f"The differences averaged over the visits{scope.by_main}."
@@ -160,7 +64,7 @@ def _contrast_findings(cells: Cells, contrasts: pd.DataFrame, options: Mapping[s
             "average_contrast", caption, pd.DataFrame(average), average.attrs.get("notes", ())
         )
         yield cells.in_words(table)
-        if visit == contrasts.index[-1][0]:  # Otherwise it leans on visits that few people reached.
+        if quoted.is_last or not cells.scheduled:  # Otherwise it leans on visits that few people reached.
             yield Finding(f"Averaged over the visits, it was {cells.listed(average)}.")
 
 
@@ -177,11 +81,9 @@ def _extrapolated(cells: Cells, means: pd.DataFrame) -> Iterator[FailedCheck]:
             )
 
 
-def _completeness(cells: Cells, means: pd.DataFrame) -> Iterator[Item]:
-    study, visit = cells.scope.study, cells.quoted_visit(means.index)
-    scored, when = int(cells.observed.loc[[visit], "n"].sum()), visit_in_words(visit, study)
-    if scored < ENOUGH_SCORES:  # There is no common schedule, so nobody can be said to have missed it.
-        return
+def _completeness(cells: Cells) -> Iterator[Item]:
+    study, visit, when = cells.scope.study, cells.quoted.visit, cells.quoted.when
+    scored = int(cells.observed.loc[[visit], "n"].sum())
     yield Finding(f"Of {count(study.n_people, study.person_kind)}, {scored:,} gave a score at {when}.")
     living = study.n_people
     if study.visit_times is not None:
@@ -221,12 +123,9 @@ def _changes(cells: Cells) -> Iterator[Item]:
         caption = f"Changes in mean {score} from baseline, with 95% intervals."
         yield cells.in_words(by_model("changes", caption, tables))
     if scope.main in tables and not cells.randomised:
-        changes = tables[scope.main]
-        visit = cells.quoted_visit(changes.index)
+        changes, visit = tables[scope.main], cells.quoted.visit
         text = cells.listed(changes.xs(visit) if cells.group else changes.loc[[visit]])
-        yield Finding(
-            capitalised(f"{_at(cells, visit)}, the mean {score} had changed from baseline by {text}.")
-        )
+        yield Finding(f"It had changed from baseline by {text}.")
 
 
 def _meaning(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
@@ -264,6 +163,7 @@ def means(cells: Cells) -> Iterator[Item]:
     if cells.group and not cells.randomised:
         yield from _contrasts(cells)
     if cells.time and scope.main in tables:
-        yield from _completeness(cells, tables[scope.main])
+        if cells.scheduled:
+            yield from _completeness(cells)
         if cells.group:
             yield from _extrapolated(cells, tables[scope.main])
