@@ -8,6 +8,7 @@ from hrqlbayes.errors import ModelError
 from hrqlbayes.model import Model
 from hrqlbayes.models.borrowing import prior_from_fit
 from hrqlbayes.models.formula import as_formula
+from hrqlbayes.models.mmrm.definition import MMRM
 from hrqlbayes.models.regression.definition import Regression
 from hrqlbayes.models.specification import Covariance, RandomEffects, Specification, StateEffect
 from hrqlbayes.results.fit import Fit
@@ -108,7 +109,7 @@ def linear_regression(
         anchored=anchored,
         hybrid=hybrid,
     )
-    return Model(Regression.of(data, spec))
+    return Model(Regression.of(data, spec) if covariance is None else MMRM(data, spec))
 
 
 def beta_regression(
@@ -221,7 +222,7 @@ def beta_gee(
     >>> import hrqlbayes as hb
     >>> fit = hb.beta_gee(hb.simulate_scores(people=60, seed=1), covariates="time + arm")
     >>> list(fit.summary().index)
-    ['Intercept', 'time', 'arm[T.treatment]']
+    ['Intercept', 'time', 'arm[T.treatment]', 'scale']
     """
     spec = Specification("gee", as_formula(covariates), random_effects=False, boundary=boundary)
     return GEEFit.solve(Regression.of(data, spec), correlation, correction)

@@ -5,6 +5,8 @@ the coefficients and person effects averaged out: a hierarchical model's joint m
 All derivatives come from the compiled log-density that the sampler uses, by differences of its gradient.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -137,23 +139,29 @@ class _Search:
             return 0.0
         return float(np.sqrt(change @ problem.gram @ change / len(problem.y)))
 
-    def run(self, x: Floats) -> Approximation:
-        problem, prior, top, rest = self.problem, self.prior, self.top, self.rest
-        family, ridge = problem.family, np.zeros(problem.width)
+    def prepare(self, x: Floats) -> tuple[Floats, Floats]:
+        """Rough SDs of the parameters, and the first steps for `likelihood_quadratic`."""
+        problem, rest, family = self.problem, self.rest, self.problem.family
         information = np.exp(family.information_power * x[0]) * family.usual_information
+        ridge = np.where(problem.expansion.usual != 0, 4.0, 0.0)
         for group, sd in zip(self.groups, x[problem.layout.scales], strict=True):
             ridge[group] = sd**-2
-        ridge[problem.expansion.usual != 0] = 4.0
         steps = np.zeros((problem.size, problem.size))
         steps[rest, rest] = whitening(information * problem.tangent_gram(x[rest]) + np.diag(ridge)).T
-        scale = np.concatenate([np.full(top.stop, 0.1), np.linalg.norm(steps[rest, rest], axis=0)])
+        scale = np.concatenate([np.full(self.top.stop, 0.1), np.linalg.norm(steps[rest, rest], axis=0)])
         # A covariate of the dispersion may be in any unit, such as an income of millions.
         sizes = np.sqrt(np.diag(problem.dispersion.gram()) / len(problem.y))
         scale[problem.layout.dispersion] /= np.maximum(sizes, 1)
+        return scale, steps
+
+    def approximations(self, x: Floats, stay: bool) -> Iterator[Approximation]:
+        """Better and better ones. With `stay`, the last is centred on `x` itself."""
+        problem, prior, top, rest = self.problem, self.prior, self.top, self.rest
+        scale, steps = self.prepare(x)
         x = _inside(x, prior.lower, prior.upper, scale)
-        best = Approximation(x.copy(), np.diag(scale**-2.0))
+        yield Approximation(x, np.diag(scale**-2.0))
         rate, last_step = 1.0, np.zeros(top.stop)
-        for _ in range(_MOST_STEPS):
+        for _ in range(2 if stay else _MOST_STEPS):
             link = prior.link(x, top, rest)
             unit = self.basis * np.where(np.isfinite(link.room), link.room, 1.0)
             steps[top, top] = 1e-4 * unit.T
@@ -162,12 +170,12 @@ class _Search:
             slope, stiffness = self.prior_quadratic(x, 1e-5 * np.minimum(scale, room))
             gradient, precision = gradient + slope, precision + stiffness
             if not np.isfinite(precision).all() or not np.isfinite(gradient).all():
-                break
+                return
 
             mean, covariance, own = self.coefficients(x, gradient[rest], precision)
             # While the coefficients are far off, in logits or beside the residuals, the quadratic says
             # nothing of the rest: it would count their misfit twice, and drive the spread to zero.
-            change = mean - x[rest]
+            change, cross = mean - x[rest], precision[rest, top]
             far = self.reach(x, change) > 1 or change @ own @ change > 0.2 * len(problem.y)
             slope, marginal = self.marginal(x, gradient, precision, mean, covariance)
             marginal = _positive(unit.T @ (marginal + np.diag(link.stiffness)) @ unit, np.ones(top.stop), 0.5)
@@ -177,25 +185,41 @@ class _Search:
             rate, last_step = rate / 2 if step @ marginal @ last_step < 0 else min(1.3 * rate, 1), step
             step = unit @ step * rate * min(1, (0.05 if far else 0.7) / max(np.abs(step).max(), 1e-300))
 
-            moved = x.copy()
-            moved[top] += step
-            cross = precision[rest, top]
-            mean, covariance, own = self.coefficients(moved, gradient[rest] - cross @ step, precision)
-            change = mean - x[rest]
-            moved[rest] += change * max(rate, 0.5) / max(self.reach(moved, change), 1)
-            x = _inside(moved, prior.lower, prior.upper, 1e-3 * scale)
+            if not stay:
+                moved = x.copy()
+                moved[top] += step
+                mean, covariance, own = self.coefficients(moved, gradient[rest] - cross @ step, precision)
+                change = mean - x[rest]
+                moved[rest] += change * max(rate, 0.5) / max(self.reach(moved, change), 1)
+                x = _inside(moved, prior.lower, prior.upper, 1e-3 * scale)
 
             back = np.linalg.inv(unit)
             joint = back.T @ marginal @ back + cross.T @ covariance @ cross
-            best = Approximation(x, np.block([[joint, cross.T], [cross, own]]))
+            yield Approximation(x, np.block([[joint, cross.T], [cross, own]]))
             if max(rate * distance, np.sqrt(change @ own @ change / len(change))) < _CLOSE_ENOUGH:
-                break
+                return
             steps[rest, rest] = whitening(own).T
-        self.likelihood.approximate(best.mean)
-        return best
 
 
-def approximate(problem: ModelArrays, prior: Prior, likelihood: Likelihood, start: Floats) -> Approximation:
-    """Search from `start`, and leave `likelihood` adapted to the result."""
+def reverse_cholesky(precision: Floats) -> Floats:
+    """The lower triangle L with L' L = `precision`. Row j holds parameter j given those before it."""
+    sds = np.abs(np.diag(precision)) ** -0.5
+    try:
+        return np.linalg.cholesky((precision + 1e-13 * np.diag(sds**-2))[::-1, ::-1])[::-1, ::-1].T
+    except np.linalg.LinAlgError:  # Rounding has outweighed the smallest eigenvalues.
+        return reverse_cholesky(_positive(precision, sds, 1e-9))
+
+
+def approximate(
+    problem: ModelArrays, prior: Prior, likelihood: Likelihood, start: Floats, *, stay: bool = False
+) -> Approximation:
+    """Search from `start`, or `stay` there, and leave `likelihood` adapted to the result."""
     with np.errstate(all="ignore"):
-        return _Search(problem, prior, likelihood).run(start)
+        approximations = _Search(problem, prior, likelihood).approximations(start, stay)
+        best = next(approximations)
+        # A posterior that piles up on an edge has no mode. The sampler's checks then say so.
+        with contextlib.suppress(np.linalg.LinAlgError):
+            for found in approximations:
+                best = found if np.isfinite(found.precision).all() else best
+        likelihood.approximate(best.mean)
+    return best

@@ -16,6 +16,7 @@ from hrqlbayes.native.routines import Call
 #: Nodes an effect for the likelihood that a survey weight multiplies. Few serve, since the rule is exact for
 #: normal scores, and since its errors are multiplied by the weights less 1, whose mean is zero.
 _WEIGHT_NODES = 3
+_MOST_STEPS = 10
 
 
 class _Pass(NamedTuple):
@@ -229,36 +230,52 @@ class RowLikelihood:
             dispersion @ x[layout.dispersion] if dispersion.shape[1] > 1 else x[layout.dispersion]
         )
         log_dispersion, cuts = np.tile(log_dispersion, (2, 1)), np.tile(x[layout.cuts], (2, 1))
-        for _ in range(2):
+        if self._row_precision.any():  # The effects follow the coefficients as the last approximation has it.
+            self._move(x[layout.person], fixed, most=np.inf)
+        for _ in range(_MOST_STEPS):
             # Differences across a posterior SD give the curvature that the draws will meet on average.
             eta = fixed + (loadings * self._mean[:, person]).sum(axis=0)
             step = np.sqrt(self._variance) + 1e-4 * x[layout.person.start]
             at = problem.family.evaluate(self._y, np.array([eta - step, eta + step]), log_dispersion, cuts)
             score, curvature = at.d_eta.mean(axis=0), np.maximum(at.d_eta[0] - at.d_eta[1], 0) / (2 * step)
             self._row_precision[:], self._row_linear[:] = curvature, score + curvature * eta
-            self._weighted[:] = curvature * loadings
-            self._linear_term[:] = self._by_person(self._row_linear)
-            precision = np.array([self._by_person(row) for row in self._weighted])
-            self._move(x[layout.person], precision, self._by_person(self._row_linear - curvature * fixed))
-        self._precision[: 2 * problem.effects - 1] = precision[np.triu_indices(problem.effects)]
+            if self._move(x[layout.person], fixed, most=1.0 if problem.family.link == "logit" else np.inf) < 0.3:
+                break
+        self._linear_term[:] = self._by_person(self._row_linear)
         mixed = (at.d_dispersion[1] - at.d_dispersion[0]) / (2 * step) * dispersion.T
         mixed = [*mixed, *((at.d_cuts[k, 1] - at.d_cuts[k, 0]) / (2 * step) for k in range(at.n_cuts))]
         for k, row in enumerate(mixed):
             self._cross[k] = self._by_person(row - self._log_f_slopes[k] * score)
         self._centre[:] = x[: len(self._centre)]
 
-    def _move(self, spread: Floats, precision: Floats, linear_term: Floats) -> None:
-        """Update each person's approximate posterior, by no more than one prior SD."""
+    def _move(self, spread: Floats, fixed: Floats, most: float) -> float:
+        """Take each person's posterior to that under the approximation, given the predictor without effects.
+
+        No predictor moves by more than `most`. The result is the largest move, in posterior SDs or in
+        the logarithm of a variance.
+        """
+        self._weighted[:] = self._row_precision * self._loadings
+        precision = np.array([self._by_person(row) for row in self._weighted])
+        self._precision[: 2 * len(precision) - 1] = precision[np.triu_indices(len(precision))]
         if len(spread) == 1:
             covariance = 1 / (precision + spread[0] ** -2)
         else:
             prior = np.outer(spread[:2], spread[:2]) * [[1, spread[2]], [spread[2], 1]]
             (a, b), (_, c) = precision + np.linalg.inv(prior)[:, :, None]
             covariance = np.array([[c, -b], [-b, a]]) / (a * c - b * b)
-        limit = spread[:2, None] + np.abs(self._mean) / 2
-        self._mean = self._mean + np.clip((covariance * linear_term).sum(axis=1) - self._mean, -limit, limit)
+        linear_term = self._by_person(self._row_linear - self._row_precision * fixed)
+        step = (covariance * linear_term).sum(axis=1) - self._mean
+        reach = np.zeros(len(self._rank))
+        np.maximum.at(reach, self._person, np.abs((self._loadings * step[:, self._person]).sum(axis=0)))
+        self._mean = self._mean + step / np.maximum(reach / most, 1)
         by_row = covariance[:, :, self._person]
-        self._variance = np.einsum("ar,abr,br->r", self._loadings, by_row, self._loadings)
+        variance = np.einsum("ar,abr,br->r", self._loadings, by_row, self._loadings) + 1e-300
+        # For someone with every score on a bound, a wide posterior meets the steep side and comes out narrow,
+        # and a narrow one comes out wide. Short steps end that cycle.
+        growth = np.log(variance / self._variance) if self._variance.any() else np.zeros(1)
+        self._variance = variance * np.exp(-0.6 * growth)
+        shift = np.sqrt(np.max(step**2 / np.einsum("aap->ap", covariance)))
+        return float(max(shift, np.abs(growth).max()))
 
     def reparametrise(self, problem: ModelArrays, rotate: Callable[[Floats], Floats]) -> None:
         self._problem = problem

@@ -11,7 +11,7 @@ from hrqlbayes._types import Floats, Ints
 from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays, consecutive
 from hrqlbayes.engines.compiled.collapsed import CollapsedLikelihood, collapses
 from hrqlbayes.engines.compiled.kernels import transport
-from hrqlbayes.engines.compiled.laplace import approximate
+from hrqlbayes.engines.compiled.laplace import approximate, reverse_cholesky
 from hrqlbayes.engines.compiled.likelihood import KernelChain, Likelihood, Workspace, likelihood_chain
 from hrqlbayes.engines.compiled.prior import Prior
 from hrqlbayes.engines.compiled.rows import RowLikelihood
@@ -76,14 +76,8 @@ def _draw_order(problem: ModelArrays, prior: Prior) -> tuple[Ints, list[slice]]:
 
 def _decoupling_directions(precision: Floats, order: Ints, spans: list[slice]) -> list[Floats]:
     """For each group, the directions that are independent given all before, with all after averaged out."""
-    factor = _reverse_cholesky(precision[np.ix_(order, order)])
+    factor = reverse_cholesky(precision[np.ix_(order, order)])
     return [np.linalg.eigh(factor[span, span].T @ factor[span, span])[1] for span in spans]
-
-
-def _reverse_cholesky(precision: Floats) -> Floats:
-    """The lower triangle L with L' L = `precision`. Row j holds parameter j given those before it."""
-    precision = precision + 1e-13 * np.diag(np.diag(precision))
-    return np.linalg.cholesky(precision[::-1, ::-1])[::-1, ::-1].T
 
 
 def _noise(factor: Floats, information: Floats, first: int, spans: list[slice], scales: Floats) -> Floats:
@@ -100,18 +94,23 @@ def _noise(factor: Floats, information: Floats, first: int, spans: list[slice], 
 
 
 class Target:
-    """What the chains of one fit share: the likelihood, the prior and the change of variables."""
+    """What the chains of one fit share: the likelihood, the prior and the change of variables.
 
-    def __init__(self, problem: ModelArrays, prior: Prior) -> None:
+    That is laid out around `centre` if one is given, and otherwise around the result of a search.
+    """
+
+    def __init__(self, problem: ModelArrays, prior: Prior, centre: Floats | None = None) -> None:
         self.problem = problem
         self._bases = _informed_directions(problem, prior)
         if problem.groups:
             problem, prior = _in_bases(problem, prior, self._bases)
         start, effects = starting_values(problem)
+        if centre is not None:
+            start = _rotate(centre, self._bases, problem.layout.coefficients.start) if self._bases else centre
         self.likelihood: Likelihood = (
             CollapsedLikelihood(problem) if collapses(problem) else RowLikelihood(problem, effects)
         )
-        mean, precision = approximate(problem, prior, self.likelihood, start)
+        mean, precision = approximate(problem, prior, self.likelihood, start, stay=centre is not None)
         if problem.groups:
             bases, first = (
                 _decoupling_directions(precision, *_draw_order(problem, prior)),
@@ -132,7 +131,7 @@ class Target:
         layout, (order, spans) = self._rotated.layout, _draw_order(self._rotated, self._prior)
         link = self._prior.link(mean, order, layout.coefficients)
         mean = mean[order]
-        factor = _reverse_cholesky(precision[np.ix_(order, order)])
+        factor = reverse_cholesky(precision[np.ix_(order, order)])
         diagonal = np.diag(factor)
         own = diagonal**2
         scale_at, linear_term, coupled = np.full(len(mean), -1), np.zeros(len(mean)), np.arange(len(mean))

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
+
 from hrqlbayes._types import Bools, Floats
 from hrqlbayes.engines import nuts
 from hrqlbayes.engines.compiled.arrays import ModelArrays
@@ -23,6 +25,7 @@ class CompiledEngine(Engine[Parameters]):
         self._design = design
         self._problem = design.problem if problem is None else problem
         self._prior = sampler_prior(prior_blocks(design)) if prior is None else prior
+        self._latest: list[Floats] = []
         self.size = self._problem.size
         self.effects_shape = self._problem.effects, self._problem.n_people
         # A fold's prediction must reach a bulk ESS of 400. Groups of effects mix more slowly.
@@ -32,8 +35,9 @@ class CompiledEngine(Engine[Parameters]):
         return type(self)(self._design, self._problem.subset(rows, choices), self._prior)
 
     def prepare(self, settings: nuts.Settings, attempt: int) -> nuts.Settings:
-        if not attempt:
-            self._target = Target(self._problem, self._prior)
+        # A further attempt is centred where the last one's chains ended, in case the search went astray.
+        centre = np.median(np.concatenate(self._latest), axis=0) if attempt else None
+        self._target, self._latest = Target(self._problem, self._prior, centre), []
         if len(self._problem.groups) > 1:  # Their SDs trade off along curved ridges.
             return settings._replace(short=False, target_accept=max(settings.target_accept, 0.88))
         return settings
@@ -42,6 +46,7 @@ class CompiledEngine(Engine[Parameters]):
         target, seed = self._target, int(chain.rng.integers(2**63))
         trace = nuts.run_chain(*target.chain(), chain.settings, seed, chain.stop, chain.progress)
         x = target.shared(trace.values, chain.rng)
+        self._latest.append(x[len(x) // 2 :].copy())
         if chain.effects is not None:
             target.likelihood.effects(trace.values, chain.rng, chain.effects)
         return x, trace.statistics
