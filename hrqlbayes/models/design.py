@@ -249,9 +249,25 @@ class Design:
                 problems = [*problems[:8], f"And {len(problems) - 8} more."]
             heading = f"{self.study.source}: some terms are not estimable."
             raise NotEstimableError("\n".join([heading, *problems, self._remedy]))
+        self._check_spread()
         if len(self.y) <= len(self.terms):
             raise NotEstimableError(
                 f"{len(self.terms)} coefficients and a spread are not estimable from {len(self.y)} rows."
+            )
+
+    def _check_spread(self) -> None:
+        """Refuse a dispersion that is free to vanish where all the scores are the same."""
+        part = self.additive.dispersion
+        if not self.dispersion.names:
+            return
+        by_cell = pd.Series(self.y).groupby(part.index)
+        same = ((by_cell.min() == by_cell.max()) & (by_cell.size() > 2)).to_numpy()
+        if same.any() and aliased(part.matrix[~same], self.dispersion_terms, to_fit=True):
+            rows = self.frame.loc[same[part.index], list(self.dispersion.variables)]
+            where = [f"{name} is {own.iloc[0]}" for name, own in rows.items() if own.nunique() == 1]
+            raise NotEstimableError(
+                f"{self.study.source}: the spread is not estimable, since the scores are all the same where "
+                f"{' and '.join(where) or 'the dispersion has a term of its own'}. Simplify dispersion=."
             )
 
     _remedy = "Drop such terms, or merge sparse categories."

@@ -239,7 +239,10 @@ class RowLikelihood:
             at = problem.family.evaluate(self._y, np.array([eta - step, eta + step]), log_dispersion, cuts)
             score, curvature = at.d_eta.mean(axis=0), np.maximum(at.d_eta[0] - at.d_eta[1], 0) / (2 * step)
             self._row_precision[:], self._row_linear[:] = curvature, score + curvature * eta
-            if self._move(x[layout.person], fixed, most=1.0 if problem.family.link == "logit" else np.inf) < 0.3:
+            if (
+                self._move(x[layout.person], fixed, most=1.0 if problem.family.link == "logit" else np.inf)
+                < 0.3
+            ):
                 break
         self._linear_term[:] = self._by_person(self._row_linear)
         mixed = (at.d_dispersion[1] - at.d_dispersion[0]) / (2 * step) * dispersion.T
