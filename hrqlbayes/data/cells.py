@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hrqlbayes._types import Bools, Floats
 from hrqlbayes.errors import DataError
@@ -52,21 +54,24 @@ def listing(values: Iterable[Any], limit: int = 6) -> str:
 
 def text(cells: pd.Series, blanks: Sequence[str] = BLANKS) -> pd.Series:
     """Cells as stripped text, NaN where blank. A whole number has no decimals, whatever its type."""
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        cells = cells.astype(object)
-    if cells.dtype.kind in "iu":
-        whole = cells.astype("uint64[pyarrow]" if cells.dtype.kind == "u" else "int64[pyarrow]")
-        return whole.astype("string[pyarrow]").astype("str")
+    return pd.Series(pd.array(_text(cells, blanks), dtype="str"), index=cells.index, name=cells.name)
+
+
+def _text(cells: pd.Series, blanks: Sequence[str]) -> pa.Array | pa.ChunkedArray:
     if cells.dtype.kind == "f" and ((cells % 1 == 0) & (cells.abs() < 1e18)).all():
-        return text(cells.astype("Int64"))
-    if not isinstance(cells.dtype, pd.StringDtype):
+        cells = cells.astype("Int64")
+    if cells.dtype.kind in "iu" or isinstance(cells.dtype, pd.StringDtype):
+        written = pa.array(cells).cast(pa.large_string())
+    else:
         codes, distinct = pd.factorize(cells.map(_hashable) if cells.dtype == object else cells)
-        written = pd.array([*map(_written, distinct.tolist()), None], dtype="str")
-        cells = pd.Series(written.take(codes), index=cells.index, name=cells.name)
-    stripped = cells.astype("str").str.strip()
-    if not stripped.dropna().str.isascii().all():
-        stripped = stripped.str.normalize("NFC")
-    return stripped.mask(stripped.isin(blanks))
+        written = pa.array(map(_written, distinct.tolist()), pa.large_string()).take(
+            pa.array(codes, mask=codes < 0)
+        )
+    written = pc.utf8_trim_whitespace(written)
+    if pc.all(pc.string_is_ascii(written)).as_py() is False:
+        composed = [cell and unicodedata.normalize("NFC", cell) for cell in written.to_pylist()]
+        written = pa.array(composed, pa.large_string())
+    return pc.if_else(pc.is_in(written, pa.array(blanks, pa.large_string())), None, written)
 
 
 def _hashable(cell: Any) -> Any:
@@ -83,11 +88,14 @@ def numbers(cells: pd.Series) -> tuple[Floats, Bools]:
     """Cells as numbers, NaN where blank or a word; and which of them are words."""
     if cells.dtype.kind in "iufb":
         return cells.to_numpy(dtype=float, na_value=np.nan, copy=True), np.zeros(len(cells), dtype=bool)
-    codes, distinct = pd.factorize(text(cells))
-    written = pd.Series(distinct, dtype="str").str.replace("−", "-")
-    numeric = written.str.fullmatch(NUMBER)
-    values = written.where(numeric).astype("float64[pyarrow]").to_numpy(dtype=float, na_value=np.nan)
-    return np.append(values, np.nan)[codes], np.append(~numeric.to_numpy(dtype=bool), False)[codes]
+    written = _text(cells, BLANKS)
+    distinct = pc.unique(written)
+    signed = pc.replace_substring(distinct, "−", "-")
+    numeric = pc.match_substring_regex(signed, f"^(?:{NUMBER})$")
+    values = pc.if_else(numeric, signed, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    words = ~numeric.fill_null(True).to_numpy(zero_copy_only=False)
+    codes = np.asarray(pc.index_in(written, distinct))
+    return values[codes], words[codes]
 
 
 def flags(cells: pd.Series) -> tuple[Bools, Bools]:

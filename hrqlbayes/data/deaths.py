@@ -100,6 +100,10 @@ def _times(table: Table, column: str, status: pd.Series, when: Timing, date_form
         times = table.numbers(column)
     else:
         times = table.numbers(column) - when.origins.to_numpy()
+    if when.origins is not None:
+        table.report(
+            column, cells.notna() & when.origins.isna(), "{} is the death of someone without a time 0."
+        )
     first, last = min(when.times[0], 0), when.times[-1]
     year = max(last - first, 1) if when.unit is None else DAYS["years"] / DAYS[when.unit]
     table.report(column, times < first, "{} is before the first visit. Leave the living blank.")

@@ -127,13 +127,15 @@ def _find_header(rows: Iterable[Iterable[Any]], needed: Sequence[str], given: in
 
 def _further_header_rows(body: pd.DataFrame) -> int:
     """How many rows under the header describe the columns, as Qualtrics' questions and import ids do."""
-    top = [text(cells.head(50)) for _, cells in body.items()]
     if len(body) < 3:
         return 0
     for row in (0, 1):
-        if any(cells.iloc[row : row + 1].str.startswith('{"ImportId"').any() for cells in top):
+        if text(body.iloc[row]).str.startswith('{"ImportId"').any():
             return row + 1
-    if any(np.isfinite(numbers(cells.head(1))[0]).any() or cells[1:].eq(cells[0]).any() for cells in top):
+    if np.isfinite(numbers(body.iloc[0])[0]).any():
+        return 0
+    top = [text(cells) for _, cells in body.head(50).items()]
+    if any(cells[1:].eq(cells[0]).any() for cells in top):
         return 0
     # The row holds no number and repeats no value. It must also name every column of numbers.
     named = [cells.notna()[0] for cells in top if cells[1:].notna().any() and not numbers(cells[1:])[1].any()]

@@ -47,7 +47,7 @@ def with_choices(
         "choices": found["rows"],
         "dropped": pd.concat([*logs, found["dropped"]], ignore_index=True),
     }
-    if weights is not None and (others := people.notna() & ~people.isin(tables["weights"]["person"])).any():
+    if weights is not None and (others := people.isin(choosers - valuers)).any():
         column = table.find(weights, "set by weights=, for those who only made choices")
         theirs = person_weights(table, column, people.where(others))
         tables["weights"] = pd.concat([tables["weights"], theirs]).sort_values("person", ignore_index=True)

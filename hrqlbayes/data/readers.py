@@ -131,7 +131,9 @@ def read_valuations(
     tables = valuation_rows.value_tables(table, columns, states, instrument, coding, bounds)
     references = table.reference(reference, tables["rows"])
     if weights is not None:
-        tables["weights"] = person_weights(table, weights, table.identifiers(respondent))
+        people = table.identifiers(respondent)
+        valuers = pd.Index(tables["rows"]["respondent"].unique())
+        tables["weights"] = person_weights(table, weights, people.where(valuers.get_indexer(people) >= 0))
     if choices is not None:
         codes = () if isinstance(missing, Mapping) else missing
         with table.problems.collect():

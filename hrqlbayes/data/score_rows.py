@@ -61,6 +61,8 @@ def score_parts(table: Table, options: ScoreOptions) -> tuple[dict[str, Any], di
     placed = people.notna().to_numpy() & (when.index >= 0)
     repeated = repeated_rows(table, columns, people, when, scores=scores, needed=needed, keep=options.repeats)
 
+    enrolled = _in_any_row(table.frame[time or subject].notna().to_numpy(), people)
+
     died, dead = _deaths(table, people, when, scores, options)
     if time is not None:
         # Without a plan, a cohort's time runs from each person's first date by definition.
@@ -74,13 +76,15 @@ def score_parts(table: Table, options: ScoreOptions) -> tuple[dict[str, Any], di
     for column, cells in ((time, when.cells), (death, died)):
         if column is not None:
             frame[column] = cells
-    frame = frame.assign(**_of_people(table, frame, placed, options))
+    frame = frame.assign(**_of_people(table, frame, enrolled, options))
     declared: dict[str, Any] = {r: columns[r] for r in ("baseline_score", "cost", "weights") if r in columns}
     if (cost := columns.get("cost")) is not None:
         frame[cost], declared["cost_is_total"] = costs.by_visit_or_total(
             table, frame[cost], people, when, died, kept=placed & ~repeated, coding=options.cost_coding
         )
-    tables = {"weights": person_weights(table, columns["weights"], people)} if "weights" in columns else {}
+    tables = {}
+    if "weights" in columns:
+        tables["weights"] = person_weights(table, columns["weights"], people.where(enrolled))
     if frame[score][placed].isna().all() and not table.problems.found:
         table.problems.add("there is no score at any visit.", score)
 
@@ -94,12 +98,12 @@ def score_parts(table: Table, options: ScoreOptions) -> tuple[dict[str, Any], di
     kept = placed & ~repeated
     if time is not None and when.visits:
         # Someone who came to no planned visit was still enrolled.
-        absent = people.notna() & table.frame[time].notna() & ~people.isin(people[placed])
-        absent &= ~people.where(absent).duplicated()
+        absent = enrolled & ~_in_any_row(placed, people)
+        absent &= ~people.duplicated().to_numpy()
         by_visit = [name for name in measures if name == score or not declared.get("cost_is_total")]
         frame.loc[absent, by_visit] = np.nan
         frame.loc[absent, time] = when.visits[0]
-        kept |= absent.to_numpy()
+        kept |= absent
     rows, numbers = frame[kept].reset_index(drop=True), table.rows[kept]
 
     if options.baseline is not None:
@@ -120,6 +124,12 @@ def score_parts(table: Table, options: ScoreOptions) -> tuple[dict[str, Any], di
         if rows[column].dtype.kind == "f":
             rows[column] = compact(rows[column])
     return _settings(table, rows, when, options) | declared, tables
+
+
+def _in_any_row(marked: Bools, people: pd.Series) -> Bools:
+    """For each row, whether any row of that person is marked."""
+    person = pd.factorize(people)[0]
+    return np.isin(person, person[marked & (person >= 0)])
 
 
 def _checked_scores(table: Table, column: str, bounds: tuple[float, float], zero_is_dead: bool) -> Floats:
@@ -219,7 +229,7 @@ def _deaths(
 
 
 def _of_people(
-    table: Table, frame: pd.DataFrame, placed: Bools, options: ScoreOptions
+    table: Table, frame: pd.DataFrame, enrolled: Bools, options: ScoreOptions
 ) -> dict[str, pd.Series]:
     """The columns that hold one value a person, with it in all of their rows."""
     columns, people = options.columns, frame[options.columns["subject"]]
@@ -230,12 +240,9 @@ def _of_people(
             if cells.dtype == "str":
                 check_spellings(cells, table.rows, table.problems)
             found[name] = per_person(cells, people, table.rows, table.problems)
-            blank = (
-                found[name].isna()
-                & people.notna()
-                & (placed | table.frame[columns.get("time", name)].notna())
+            table.report(
+                name, found[name].isna() & enrolled, "it is blank in all of a person's rows. Fill it in."
             )
-            table.report(name, blank, "it is blank in all of a person's rows. Fill it in.")
     if (name := columns.get("baseline_score")) is not None:
         given = pd.Series(_checked_scores(table, name, options.bounds, zero_is_dead=False), name=name)
         found[name] = per_person(given, people, table.rows, table.problems)

@@ -85,6 +85,7 @@ class Table:
         #: The labels of codes, by column.
         self.labels = {renamed[header]: labels for header, labels in grid.labels.items()}
         self._nominal = {renamed[header] for header in grid.nominal}
+        self._single = {n for n, kind in zip(names, grid.cells.dtypes, strict=True) if _is_single(kind)}
         self.frame = pd.DataFrame({n: _tidy(c) for n, (_, c) in zip(names, grid.cells.items(), strict=True)})
         codes = self._missing_codes(missing, ids)
         literal = {name for name, own in codes.items() if not own}
@@ -199,6 +200,8 @@ class Table:
         marks: dict[str, set[str]] = {}
         for name in columns:
             cells = self.frame[name]
+            if not numbers(cells)[1].any() and decimal != ",":
+                continue
             if name not in as_written:
                 cells, units = written_numbers.without_units(cells)
                 if len(units) > 1:
@@ -257,7 +260,9 @@ class Table:
 
         Those that are ``certain`` to be times stay.
         """
-        listed = self._matches(name, self._held_back.get(name, []))
+        if name not in self._held_back:
+            return
+        listed = self._matches(name, self._held_back[name])
         listed = listed if certain is None else listed & ~certain
         self.report(
             name,
@@ -299,9 +304,7 @@ class Table:
     def identifiers(self, name: str) -> pd.Series:
         """A column of ids as text."""
         cells = self.coded(name)
-        rounded = cells.abs() >= 1e15 if cells.dtype.kind == "f" else np.zeros(len(cells), dtype=bool)
-        if cells.dtype == "str":
-            rounded = cells.str.fullmatch(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+")
+        rounded = written_numbers.lost_digits(cells, single=name in self._single)
         self.report(
             name, rounded, "{} has lost its last digits, so ids may have merged. Store the ids as text."
         )
@@ -387,6 +390,10 @@ def _as_list(codes: Any) -> list[Any]:
     return [] if codes is None else list(codes) if pd.api.types.is_list_like(codes) else [codes]
 
 
+def _is_single(kind: Any) -> bool:
+    return bool(kind.kind == "f" and getattr(kind, "itemsize", 8) < 8)
+
+
 def _tidy(cells: pd.Series) -> pd.Series:
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = cells.astype(object)
@@ -395,7 +402,7 @@ def _tidy(cells: pd.Series) -> pd.Series:
     if kind == "i" and not cells.hasnans:
         return cells.astype(np.int64)
     if kind == "f":
-        single = getattr(cells.dtype, "itemsize", 8) < 8
+        single = _is_single(cells.dtype)
         values = cells.to_numpy(dtype=np.float32 if single else float, na_value=np.nan)
         return pd.Series((values.astype(str) if single else values).astype(float))
     return text(cells, blanks=[""])

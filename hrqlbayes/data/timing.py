@@ -72,7 +72,7 @@ def timing(table: Table, column: str, people: pd.Series, needed: Bools, options:
     values = pd.Series(numbers(table.frame[column])[0])
     inside = (values > values[needed].min()) & (values < values[needed].max())
     table.apply_missing_list(column, possible=needed, certain=inside.to_numpy())
-    cells, origins = table.frame[column], _origins(table, people, options)
+    cells, origins = table.frame[column], _origins(table, people, needed, options)
     listed = visits is not None and text(cells).isin(text(pd.Series(list(visits), dtype=object))).any()
     formatted = "%" in str(options.date_format) and options.start_column is None
     if not listed and (holds_dates(cells, options.date_format) or (formatted and _all_dates(cells, options))):
@@ -105,7 +105,7 @@ def _all_dates(cells: pd.Series, options: TimeOptions) -> bool:
         return False
 
 
-def _origins(table: Table, people: pd.Series, options: TimeOptions) -> pd.Series | None:
+def _origins(table: Table, people: pd.Series, needed: Bools, options: TimeOptions) -> pd.Series | None:
     """The column ``start``, as dates or as numbers, in all of each person's rows."""
     column = options.start_column
     if column is None:
@@ -115,8 +115,10 @@ def _origins(table: Table, people: pd.Series, options: TimeOptions) -> pd.Series
         given = read_dates(table, column, options.date_format)
     else:
         given = pd.Series(table.numbers(column), name=column)
+        if options.unit != "days":
+            _check_no_day_numbers(column, given)
     origins = per_person(given, people, table.rows, table.problems)
-    blank = origins.isna() & people.notna() & table.frame[column].isna()
+    blank = needed & origins.isna() & people.notna() & table.frame[column].isna()
     table.report(column, blank, "it is blank in all of a person's rows. Fill it in, or leave them out.")
     return origins
 
@@ -273,13 +275,17 @@ def _codes_are_times(labels: Mapping[Any, str], unit: str | None) -> bool:
     return timed is not None and timed[0] == list(labels)
 
 
-def _check_times(table: Table, column: str, times: pd.Series) -> None:
-    """Refuse numbers that are unlikely to be times."""
+def _check_no_day_numbers(column: str, times: pd.Series) -> None:
     if times.min() > 10_000:
         raise DataError(
             f"column {column!r} seems to hold dates as numbers. Give date_format='excel', 'sas' or 'stata' "
             "for day numbers, or a format such as '%Y%m'."
         )
+
+
+def _check_times(table: Table, column: str, times: pd.Series) -> None:
+    """Refuse numbers that are unlikely to be times."""
+    _check_no_day_numbers(column, times)
     code = times.isin([88, 98, 99, 888, 998, 999, 9999, -9, -99, -999])
     table.report(
         column,

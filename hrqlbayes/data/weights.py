@@ -1,6 +1,5 @@
 """Survey weights: one for each person."""
 
-import numpy as np
 import pandas as pd
 
 from hrqlbayes.data.covariates import per_person
@@ -14,5 +13,5 @@ def person_weights(table: Table, column: str, people: pd.Series) -> pd.DataFrame
     filled = per_person(given, people, table.rows, table.problems)
     blank = filled.isna() & people.notna() & table.frame[column].isna()
     table.report(column, blank, "the weight is blank in all of a person's rows. Fill it in.")
-    weights = pd.DataFrame({"person": people, "weight": filled.astype(np.float64)}).dropna()
+    weights = pd.DataFrame({"person": people, "weight": filled}).dropna()
     return weights.drop_duplicates("person").sort_values("person", ignore_index=True)

@@ -75,3 +75,12 @@ def point_or_thousands(cells: pd.Series) -> str | None:
     """A cell such as ``1.234``, if no other cell of the column tells what its point means."""
     doubtful = cells[cells.str.fullmatch(r"[+−-]?[1-9][0-9]{0,2}\.[0-9]{3}")]
     return None if doubtful.empty or decimal_marks(cells) else str(doubtful.iloc[0])
+
+
+def lost_digits(cells: pd.Series, single: bool) -> pd.Series:
+    """The ids that a spreadsheet, or a float of four (``single``) or eight bytes, has rounded."""
+    if cells.dtype == "str":
+        return cells.str.fullmatch(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+")
+    # A spreadsheet keeps 15 digits, and fills up with zeros.
+    limit = 2**24 if single else 1e15 if (cells.dropna() % 10 == 0).all() else 2**53
+    return (cells.abs() >= limit) & (cells.dtype.kind == "f")

@@ -263,7 +263,7 @@ def test_64_bit_ids(tmp_path):
         table = pa.table({"subject": pa.array([*ids, None], kind), "score": [0.1, 0.2, None]})
         pq.write_table(table, tmp_path / "a.parquet")
         assert read_scores(tmp_path / "a.parquet", time=None).people == tuple(map(str, ids))
-    for ids in ([2.0**62, 2.0**61], ["4.61169E+18", "2.30584E+18"]):
+    for ids in ([2.0**62, 2.0**61], ["4.61169E+18", "2.30584E+18"], np.float32([123456789, 2])):
         with pytest.raises(DataError, match="lost its last digits"):
             read_scores(pd.DataFrame({"subject": ids, "score": 0.5}), time=None)
 
