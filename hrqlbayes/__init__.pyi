@@ -1,5 +1,6 @@
 from ._table import Estimates as Estimates
 from ._version import __version__ as __version__
+from .custom import custom_model as custom_model
 from .data.examples import example_path as example_path
 from .data.examples import load_example as load_example
 from .data.gamble import chain_standard_gamble as chain_standard_gamble

@@ -17,7 +17,7 @@ LAYERS = [
     ["models"],
     ["results"],
     ["model"],
-    ["regression"],
+    ["regression", "custom"],
     ["reporting"],
     ["__init__", "__main__"],
 ]

@@ -3,7 +3,7 @@
 import functools
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from typing import Any, NamedTuple
@@ -19,6 +19,10 @@ from hrqlbayes.native.cache import address_of
 from hrqlbayes.native.routines import Packed, chain, pointer_to, program
 
 STATISTICS = ("diverging", "energy", "logp", "step_size", "n_steps", "depth", "mean_tree_accept")
+NO_DENSITY = (
+    "The sampler found no point of finite density. Check that the priors allow the values that the data call "
+    "for, that the likelihood allows every score, and that the scores vary."
+)
 _lock = threading.Lock()
 
 
@@ -31,6 +35,21 @@ class Settings(NamedTuple):
     """Integrate the standard normal part of the density exactly, so that steps can be long."""
     short: bool = False
     """End each path after about half a turn of a standard normal, which is all that such a density needs."""
+
+
+class Callbacks(NamedTuple):
+    """A log-density as compiled calls on the work arrays of one chain."""
+
+    shared: int
+    """How many coordinates, the first ones, belong to no person."""
+    z: Floats
+    d_z: Floats
+    total: Floats
+    values: Floats
+    place: Sequence[Any]
+    """These turn `z` into `values`, the draw that is kept."""
+    density: Sequence[Any]
+    """After them, these give the log-density in `total` and its gradient in `d_z`."""
 
 
 class Trace(NamedTuple):
@@ -63,15 +82,14 @@ def _options(settings: Settings) -> dict[str, Any]:
 
 
 def _start_direct(
-    work: Workspace,
-    steps: KernelChain,
+    work: Callbacks,
     start: Callable[[int], Floats],
     settings: Settings,
     seed: int,
     report: Any,
 ) -> Any:
     lib = _extension()
-    programs = program([*steps.effects, *steps.density]), program(steps.effects)
+    programs = program([*work.place, *work.density]), program(work.place)
     table = Packed(transport.Callbacks(*programs, work.z, work.d_z, work.total, work.values))
     size, count, doubles = len(work.z), types.uint64, types.CPointer(types.float64)
     pointer = pointer_to(transport.Callbacks)
@@ -79,8 +97,8 @@ def _start_direct(
     expand = address_of(transport.expand, types.intc(count, count, doubles, doubles, pointer))
     sizes: dict[str, int] = {}
     model = lib.PyMcModel(
-        lib.LogpFunc(density, table.address, (table, steps)),
-        lib.ExpandFunc(size, size, expand, table.address, (table, steps)),
+        lib.LogpFunc(density, table.address, (table, work)),
+        lib.ExpandFunc(size, size, expand, table.address, (table, work)),
         lib.PyVariable.new_variables(["values"], ["float64"], [(size,)], sizes, {}),
         size,
         sizes,
@@ -103,8 +121,7 @@ def _start_direct(
 
 
 def _start_public(
-    work: Workspace,
-    steps: KernelChain,
+    work: Callbacks,
     start: Callable[[int], Floats],
     settings: Settings,
     seed: int,
@@ -114,7 +131,7 @@ def _start_public(
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
-    evaluate, place = chain([*steps.effects, *steps.density]), chain(steps.effects)
+    evaluate, place = chain([*work.place, *work.density]), chain(work.place)
 
     def density(z: Floats) -> tuple[float, Floats]:
         work.z[:] = z
@@ -165,6 +182,19 @@ def run_chain(
     stop: threading.Event,
     progress: Callable[[int], None] | None = None,
 ) -> Trace:
+    """`run` for the compiled kernels."""
+    arrays = {"z": work.z, "d_z": work.d_z, "total": work.total, "values": work.values}
+    callbacks = Callbacks(shared=work.shared, **arrays, place=steps.effects, density=steps.density)
+    return run(callbacks, settings, seed, stop, progress)
+
+
+def run(
+    work: Callbacks,
+    settings: Settings,
+    seed: int,
+    stop: threading.Event,
+    progress: Callable[[int], None] | None = None,
+) -> Trace:
     """Sample from a start whose shared parameters are dispersed to twice their approximate posterior SD."""
     spread = np.where(np.arange(len(work.z)) < work.shared, 2.0, 1.0)
 
@@ -174,9 +204,9 @@ def run_chain(
 
     report = None if progress is None else lambda chains: progress(chains[0].finished_draws)
     try:
-        sampler = _start_direct(work, steps, start, settings, seed, report)
+        sampler = _start_direct(work, start, settings, seed, report)
     except (AttributeError, ImportError, TypeError):  # A release of nutpie with other internals.
-        sampler = _start_public(work, steps, start, settings, seed, report)
+        sampler = _start_public(work, start, settings, seed, report)
     while True:
         try:
             sampler.wait(0.1)
@@ -188,10 +218,7 @@ def run_chain(
         except RuntimeError as error:
             if "initial" not in str(error).lower():
                 raise HrqlError(f"The sampler stopped with this message: {error}") from error
-            raise HrqlError(
-                "The sampler found no point of finite density. Check that the priors allow the values that "
-                "the data call for, and that the scores vary."
-            ) from error
+            raise HrqlError(NO_DENSITY) from error
     (draws,), (statistics,) = sampler.take_results().get_arrow_trace()
 
     import pyarrow
@@ -202,5 +229,5 @@ def run_chain(
     }
     # A kept draw stands for the run of draws that it ends, so thinning hides no divergence.
     runs = {name: column[settings.tune :].reshape(-1, settings.thin) for name, column in columns.items()}
-    kept = {name: run.any(axis=1) if name == "diverging" else run[:, -1] for name, run in runs.items()}
+    kept = {name: own.any(axis=1) if name == "diverging" else own[:, -1] for name, own in runs.items()}
     return Trace(values[settings.tune + settings.thin - 1 :: settings.thin], kept)

@@ -31,7 +31,7 @@ class Options(Protocol):
 class Definition[P: ParameterSets](ABC):
     """A model on a study. `P` holds sets of its parameters.
 
-    Person effects go apart from `P`, in an array of shape (sets, `effect_names`, people).
+    Person effects go apart from `P`, in an array of shape (sets, effects, people).
     """
 
     kind: ClassVar[str]
@@ -116,6 +116,8 @@ class Definition[P: ParameterSets](ABC):
 
     def coefficients(self, parameters: P) -> Floats:
         """The values of `inputs.terms`, shape (sets, terms)."""
+        if not set(self.inputs.terms) <= set(self.names):
+            raise ModelError(f"{self.title} has no coefficient for each term: no `beta` along `term`.")
         return self.reported(parameters)[:, [self.names.index(term) for term in self.inputs.terms]]
 
     @property
@@ -131,6 +133,10 @@ class Definition[P: ParameterSets](ABC):
     def graph(self) -> Any:
         """A new `pm.Model`."""
         raise ModelError(f"{self.title} has no PyMC graph.")
+
+    def person_effects(self, parameters: P, effects: Floats) -> Floats:
+        """The values of `effect_names`, shape (sets, effects, people)."""
+        return effects
 
     # What MCMC needs
 

@@ -22,6 +22,8 @@ KINDS = {
         "models.regression.definition:Regression",
         {"MCMC": _MCMC, "ML": "results.ml_fit:MLFit", "GEE": "results.gee_fit:GEEFit"},
     ),
+    "custom": Kind("models.custom.definition:Custom", {"MCMC": _MCMC}),
+    "extended": Kind("models.custom.extended:Extended", {"MCMC": _MCMC}),
 }
 
 

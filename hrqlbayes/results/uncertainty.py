@@ -93,13 +93,19 @@ class DeltaMethod[P: ParameterSets](Uncertainty[P]):
         steps = _STEP * (vectors * np.sqrt(np.maximum(values, 0))).T * sd
         return cls(name(np.vstack([x, x + steps, x - steps])), df)
 
-    @property
-    def critical_value(self) -> float:
-        if np.isinf(self.df):
+    def degrees_of_freedom(self, values: Floats) -> Floats | float:
+        """Those of each answer, or one number for all."""
+        return self.df
+
+    def standard_errors(self, values: Floats) -> Floats:
+        return np.linalg.norm(self.deviations(values), axis=-1)
+
+    def critical_value(self, values: Floats) -> Floats | float:
+        if np.isinf(df := self.degrees_of_freedom(values)).all():
             return NormalDist().inv_cdf(0.975)
         from scipy.special import stdtrit
 
-        return float(stdtrit(self.df, 0.975))
+        return stdtrit(df, 0.975)
 
     def estimate(self, values: Floats) -> Floats:
         return values[..., 0]
@@ -109,8 +115,8 @@ class DeltaMethod[P: ParameterSets](Uncertainty[P]):
         return (up - down) / (2 * _STEP)
 
     def summarise(self, values: Floats, within: tuple[float, float] | None = None) -> Floats:
-        estimate, sd = self.estimate(values), np.linalg.norm(self.deviations(values), axis=-1)
-        reach = self.critical_value * sd[:, None] * [-1, 1]
+        estimate, sd = self.estimate(values), self.standard_errors(values)
+        reach = (self.critical_value(values) * sd)[:, None] * [-1, 1]
         limits = estimate[:, None] + reach
         if within is not None:  # Symmetric on the logit scale, or on the log scale without an upper limit.
             low, high = within

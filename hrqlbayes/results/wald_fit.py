@@ -58,12 +58,14 @@ class WaldFit(Fit):
         With a small-sample correction the statistic is `t`. Spreads and cutpoints are not tested: zero is
         no interior value of an SD, so compare models with and without it by AIC.
         """
-        df = self.uncertainty.df
+        df = self.uncertainty.degrees_of_freedom(self.definition.coefficients(self.parameters).T)
         table = pd.DataFrame(self.summary()).loc[self._tested, ["estimate", "sd"]]
         ratio = table["estimate"] / table["sd"]
-        if math.isinf(df):
+        if np.isinf(df).all():
             return self.annotate(table.assign(z=ratio, p=(ratio.abs() / math.sqrt(2)).map(math.erfc)))
         from scipy.special import stdtr
 
         table = table.assign(t=ratio, p=2 * stdtr(df, -ratio.abs()))
+        if np.ndim(df):
+            return self.annotate(table.assign(df=df)[["estimate", "sd", "df", "t", "p"]])
         return self.annotate(table, f"t has {df:g} degrees of freedom.")

@@ -180,7 +180,7 @@ def person_effects(fit: BaseFit) -> pd.DataFrame:
     index = pd.Index(fit.inputs.people, name=fit.data.person_kind)
     if len(names := fit.definition.effect_names) > 1:
         index = pd.MultiIndex.from_product([pd.Index(names, name="effect"), index])
-    values = fit.effects.reshape(len(fit.effects), -1)
+    values = fit.definition.person_effects(fit.parameters, fit.effects).reshape(len(fit.effects), -1)
     if fit.method == "MCMC":
         table = fit.uncertainty.table(values.T, index)
     else:

@@ -1,0 +1,1 @@
+"""The engine for any PyMC graph. Importing its modules imports PyMC."""

@@ -1,0 +1,85 @@
+"""NUTS on a PyMC graph, under Laplace's change of variables."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from hrqlbayes._types import Bools, Floats
+from hrqlbayes.engines import nuts
+from hrqlbayes.engines.engine import Chain, Engine
+from hrqlbayes.engines.graph import laplace
+from hrqlbayes.engines.graph.density import Density
+from hrqlbayes.engines.graph.flat import FlatGraph
+from hrqlbayes.evaluation.quantiles import blocks
+
+
+class Reader[P](Protocol):
+    """How a model keeps the draws of its graph."""
+
+    size: int
+
+    def read(self, shared: Floats, effects: Floats) -> tuple[Floats, Floats]:
+        """From draws as `FlatGraph` has them, rows of `size` numbers and the person effects."""
+
+    def parameters(self, x: Floats, seed: int) -> P: ...
+
+
+def density_of(graph: FlatGraph, choices: Sequence[str] = ()) -> Density:
+    """The density with a weight for each row, and then for each point of the terms named in `choices`."""
+    model = graph.model
+    rows = len(model.coords.get("row", ()))
+    terms = (*model.observed_RVs, *model.potentials)
+    weighted = {term.name: slice(0, rows) for term in terms if graph.dims(term)[:1] == ("row",)}
+    for name in choices:
+        weighted[name] = slice(rows, rows + int(model.rvs_to_values[model[name]].shape[0].eval()))
+    return Density(graph, weighted)
+
+
+class GraphEngine[P](Engine[P]):
+    name = "pymc"
+    fold_length = 60, 500
+
+    def __init__(self, density: Density, reader: Reader[P], weights: Floats | None = None) -> None:
+        self._density, self._reader = density, reader
+        self._weights = np.ones(density.n_weights) if weights is None else weights
+        self.size, self.effects_shape = reader.size, (density.graph.n_effects, density.graph.people)
+        self._near: Floats | None = None
+        #: The shared parameters of each chain of the last attempt.
+        self._drawn: dict[int, Floats] = {}
+
+    def keeping(self, rows: Bools, choices: Bools | None) -> Self:
+        if self._near is None:  # Folds start from the whole study's fit, and so stay in its mode.
+            self._near = laplace.rough_normal(self._density, self._weights).mean
+        kept = np.concatenate([rows, np.ones(len(self._weights) - len(rows)) if choices is None else choices])
+        fold = copy.copy(self)
+        fold._weights = self._weights * kept
+        return fold
+
+    def prepare(self, settings: nuts.Settings, attempt: int) -> nuts.Settings:
+        density, weights = self._density, self._weights
+        with np.errstate(all="ignore"):
+            if attempt:
+                drawn = np.concatenate([self._drawn[seed] for seed in sorted(self._drawn)])
+                self._map = laplace.from_draws(density, weights, self._rough, drawn)
+            else:
+                self._rough = laplace.rough_normal(density, weights, self._near)
+                self._map = laplace.approximate(density, weights, self._rough)
+        self._drawn = {}
+        return settings
+
+    def run_chain(self, chain: Chain) -> tuple[Floats, dict[str, Any]]:
+        callbacks, seed = self._map.callbacks(self._density, self._weights), int(chain.rng.integers(2**63))
+        trace = nuts.run(callbacks, chain.settings, seed, chain.stop, chain.progress)
+        shared, effects = np.split(trace.values, [callbacks.shared], axis=1)
+        self._drawn[seed] = shared.copy()
+        x = np.empty((len(shared), self.size))
+        for block in blocks(len(x), self._density.size // 16):
+            x[block], own = self._reader.read(shared[block], effects[block].reshape(len(x[block]), *self.effects_shape))
+            if chain.effects is not None:
+                chain.effects[block] = own
+        return x, trace.statistics
+
+    def parameters(self, x: Floats, seed: int = 0) -> P:
+        return self._reader.parameters(x, seed)

@@ -1,0 +1,289 @@
+"""The model of `custom_model`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pytensor.graph.traversal import ancestors
+
+from hrqlbayes._types import Bools, Floats
+from hrqlbayes.data.study import Study
+from hrqlbayes.display import count
+from hrqlbayes.engines.engine import Engine
+from hrqlbayes.engines.graph.density import Density
+from hrqlbayes.engines.graph.engine import GraphEngine, density_of
+from hrqlbayes.errors import ModelError
+from hrqlbayes.evaluation.quantiles import blocks
+from hrqlbayes.models.build import build_design
+from hrqlbayes.models.custom import contract
+from hrqlbayes.models.custom.graph import RowGraph
+from hrqlbayes.models.custom.layout import Layout, cell_names, flattened, labels, trial_points
+from hrqlbayes.models.custom.predictor import GraphParameters, GraphPredictor
+from hrqlbayes.models.custom.rows import Function, Rows, name_of
+from hrqlbayes.models.definition import Definition, Variables
+from hrqlbayes.models.inputs import Inputs
+from hrqlbayes.models.predictor import Predictor
+from hrqlbayes.models.regression.inputs import inputs_of
+from hrqlbayes.models.specification import Specification
+
+
+@dataclass(frozen=True)
+class GraphOptions:
+    """What a file holds of a model that has functions of a user's."""
+
+    regression: Specification
+    """The regression that is extended, or whose columns are `rows.X`."""
+    functions: tuple[str, ...]
+    """Their names."""
+    layout: Layout
+    fingerprint: tuple[float, ...]
+    """Values of the graph at fixed points, by which another function is told from the one that was fitted."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "regression": self.regression.to_dict(),
+            "functions": list(self.functions),
+            "layout": self.layout.to_dict(),
+            "fingerprint": list(self.fingerprint),
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(
+            regression=Specification.from_dict(stored["regression"]),
+            functions=tuple(stored["functions"]),
+            layout=Layout(**stored["layout"]),
+            fingerprint=tuple(stored["fingerprint"]),
+        )
+
+    @property
+    def needs_code(self) -> str:
+        code = self.functions[0] if len(self.functions) == 1 else f"[{', '.join(self.functions)}]"
+        return f"This needs the model's code, which a file does not hold. Use hb.load(path, model={code})."
+
+    def check_same(self, stored: "GraphOptions") -> None:
+        if self.layout != stored.layout or not np.allclose(self.fingerprint, stored.fingerprint, rtol=1e-7):
+            raise ModelError(
+                f"model= is not the model that was fitted ({', '.join(stored.functions)}): its variables, priors, "
+                "likelihood or mean differ. Give the function as it was, or fit the new one."
+            )
+
+
+def as_functions(code: Any) -> tuple[Function, ...]:
+    """The `model=` of `load`: a function, several, or a `Model`."""
+    if hasattr(code, "definition"):
+        return tuple(getattr(code.definition, "functions", ()))
+    return tuple(code) if isinstance(code, list | tuple) else (code,)
+
+
+def fingerprint(graph: Any, others: Sequence[Any] = ()) -> tuple[float, ...]:
+    outputs = [*graph.model.logp(sum=False), *graph.given(others)]
+    values = np.array([own.reshape(3, -1) for own in graph.function([o.sum() for o in outputs])(*trial_points(graph))])
+    return tuple(np.nan_to_num(values, nan=0, posinf=0, neginf=0).sum(axis=0).ravel().tolist())
+
+
+def _with_columns(inputs: Inputs, columns: Mapping[str, pd.Series]) -> Inputs:
+    """The inputs, with further covariates that have no terms."""
+    new = {name: column for name, column in columns.items() if name not in inputs.variables}
+    factors = {name: tuple(c.cat.categories) for name, c in new.items() if isinstance(c.dtype, pd.CategoricalDtype)}
+    return replace(
+        inputs,
+        frame=inputs.frame.assign(**{name: column.array[inputs.positions] for name, column in new.items()}),
+        all_rows=inputs.all_rows.assign(**{name: column.array for name, column in new.items()}),
+        variables=(*inputs.variables, *new),
+        factors={**inputs.factors, **factors},
+    )
+
+
+class _GraphModel(Definition[GraphParameters]):
+    """What a custom model is with its code and without."""
+
+    kind = "custom"
+    link = None
+    spec: GraphOptions
+
+    @classmethod
+    def restore(cls, study: Study, options: Mapping[str, Any], code: Any = None) -> Any:
+        stored = GraphOptions.from_dict(options)
+        if code is None:
+            return WithoutCode(study, stored)
+        model = Custom(study, stored.regression, as_functions(code))
+        model.spec.check_same(stored)
+        return model
+
+    @property
+    def title(self) -> str:
+        return f"Custom model {' + '.join(self.spec.functions)}"
+
+    def sentences(self) -> list[str]:
+        inputs, study = self.inputs, self.study
+        amount = count(len(inputs.y), "value" if study.person_kind == "respondent" else "score")
+        lines = [f"{amount} from {count(len(inputs.people), study.person_kind)} ({study.source})."]
+        if inputs.formula:
+            lines.append(f"Covariates: {inputs.formula}")
+        if len(inputs.dropped):
+            lines.append(f"{count(len(inputs.dropped), 'row')} dropped for a missing covariate.")
+        return lines
+
+    def obstacle_to_maximizing(self) -> str:
+        return "maximize() cannot fit a custom model, whose priors are a part of its graph. Use sample()."
+
+    def reported(self, parameters: GraphParameters) -> Floats:
+        return parameters.cells[:, self.spec.layout.shown]
+
+
+class WithoutCode(_GraphModel):
+    """A stored custom model that was opened without its function."""
+
+    def __init__(self, study: Study, spec: GraphOptions) -> None:
+        self.inputs = inputs_of(build_design(study, spec.regression))
+        self.spec, self.names = spec, spec.layout.names
+
+    def sentences(self) -> list[str]:
+        return [*super().sentences(), self.spec.needs_code.replace("This needs", "All but the summary needs")]
+
+    def _refuse(self, *_: Any) -> Any:
+        raise ModelError(self.spec.needs_code)
+
+    on = predictor = graph = engines = _refuse
+
+    def from_variables(self, named: Mapping[str, Floats], seed: int) -> tuple[GraphParameters, None]:
+        cells = self.spec.layout.join(named)
+        return GraphParameters(cells[:, :0], cells, seed), None
+
+
+class Custom(_GraphModel):
+    def __init__(self, study: Study, columns: Specification, functions: Sequence[Function]) -> None:
+        self.functions = tuple(functions)
+        self._plain = inputs_of(build_design(study, columns))
+        self._graph = graph = RowGraph(self._rows(), self._plain.person)
+        contract.check_rows(graph, self._plain)
+        used = {name: column for name, column in graph.columns.items() if f"[{name}]" in graph.mean.keys}
+        contract.check_columns(used, self._plain)
+        self.inputs = _with_columns(self._plain, used)
+        self.has_random_effects = bool(graph.flat.n_effects)
+        self.uses_time = "time" in graph.mean.keys
+        if self.has_random_effects and self.inputs.weights is not None:
+            raise ModelError(
+                "A custom model with person effects cannot take the study's weights=, which would have to "
+                "weight the likelihood with those effects integrated out. Read the study without weights=."
+            )
+        model, by_row = graph.model, set(graph.data.values())
+        named = [v for v in (*model.free_RVs, *model.deterministics) if "row" not in graph.flat.dims(v)]
+        self._of_people = graph.along("person", named)
+        self._of_all = [
+            variable
+            for variable in named
+            if variable not in self._of_people
+            and (graph.flat.dims(variable) or not variable.ndim or by_row.isdisjoint(ancestors([variable], model.free_RVs)) or variable in model.free_RVs)
+        ]
+        self.spec = GraphOptions(
+            regression=columns,
+            functions=tuple(map(name_of, functions)),
+            layout=Layout.of(graph.flat, self._of_all),
+            fingerprint=fingerprint(graph.flat, [model["mean"]]),
+        )
+        self.names = self.spec.layout.names
+        if repeated := [name for name in self.names if self.names.count(name) > 1]:
+            raise ModelError(f"Two rows of the summary would be called {repeated[0]!r}. Rename the variable.")
+        self.size = graph.flat.size + self.spec.layout.size
+        self._cells = graph.flat.function(graph.flat.given(self._of_all))
+        self._personal = graph.flat.function(graph.flat.given(self._of_people))
+        values = self._personal(*trial_points(graph.flat))
+        self._person_labels = {
+            v.name: labels(graph.flat, v, own.shape[1:]) for v, own in zip(self._of_people, values, strict=True)
+        }
+        self.effect_names = tuple(
+            cell
+            for name, along in self._person_labels.items()
+            for cell in cell_names(name, {dim: own for dim, own in along.items() if dim != "person"})
+        )
+
+    def _rows(self) -> Rows:
+        inputs = self._plain
+        coords = {"term": list(inputs.terms), "person": inputs.people.tolist(), "row": inputs.positions}
+        rows = Rows(inputs, pm.Model(coords=coords, model=None))
+        for function in self.functions:
+            rows.give_to(function)
+        contract.check_names(rows, inputs)
+        return rows
+
+    def on(self, study: Study) -> Self:
+        return type(self)(study, self.spec.regression, self.functions)
+
+    def graph(self) -> Any:
+        return self._rows().model
+
+    def _written(self, variables: Sequence[Any]) -> str:
+        return "; ".join(pm.printing.str_for_dist(variable) for variable in variables)
+
+    def methods_text(self) -> list[str]:
+        text = f"The model was the PyMC function {' with '.join(self.spec.functions)}, in which"
+        return [f"{text} {self._written(self._graph.model.observed_RVs)}.", *self.sentences()[1:]]
+
+    def prior_text(self) -> str:
+        return f"The priors were: {self._written(self._graph.model.free_RVs)}."
+
+    @cached_property
+    def point_masses(self) -> Bools:
+        """A score has a mass where its log-likelihood is not the limit from either side."""
+        graph, (low, high) = self._graph, self.study.bounds
+        data, point = graph.fitted(), trial_points(graph.flat, 1)
+        below, at, above = (
+            graph.log_likelihood(*point, data | {"y": data["y"] + step * (high - low)})[0] for step in (-1e-9, 0, 1e-9)
+        )
+        return ~np.isclose(below, at, rtol=1e-4, atol=1e-4) & ~np.isclose(above, at, rtol=1e-4, atol=1e-4)
+
+    def predictor(self, parameters: GraphParameters, effects: Floats | None = None) -> Predictor:
+        return GraphPredictor(self._graph, self.inputs, parameters.free, effects)
+
+    @cached_property
+    def _density(self) -> Density:
+        return density_of(self._graph.flat)
+
+    def _engine(self) -> Engine[GraphParameters]:
+        weights = self.inputs.weights
+        return GraphEngine(self._density, self, None if weights is None else (weights / weights.mean())[self.inputs.person])
+
+    def engines(self) -> Mapping[str, Callable[[], Engine[GraphParameters]]]:
+        return {"pymc": self._engine}
+
+    def read(self, shared: Floats, effects: Floats) -> tuple[Floats, Floats]:
+        return np.hstack([shared, flattened(self._cells(shared, effects), len(shared))]), effects
+
+    def parameters(self, x: Floats, seed: int) -> GraphParameters:
+        free, cells = np.split(x, [self._graph.flat.size], axis=1)
+        return GraphParameters(free, cells, seed)
+
+    def _person_variables(self, parameters: GraphParameters, effects: Floats | None) -> Variables:
+        if effects is None:
+            return {}
+        runs = [
+            [own.astype(np.float32) for own in self._personal(parameters.free[block], effects[block])]
+            for block in blocks(len(effects), effects[0].size // 16)
+        ]
+        parts = zip(self._person_labels.items(), zip(*runs, strict=True), strict=True)
+        return {name: (tuple(along), np.concatenate(own)) for (name, along), own in parts}
+
+    def person_effects(self, parameters: GraphParameters, effects: Floats) -> Floats:
+        parts = [
+            np.moveaxis(values, 1 + dims.index("person"), -1).reshape(len(effects), -1, effects.shape[2])
+            for dims, values in self._person_variables(parameters, effects).values()
+        ]
+        return np.concatenate(parts, axis=1)
+
+    def coordinates(self) -> dict[str, Any]:
+        of_people = {dim: np.array(own) for along in self._person_labels.values() for dim, own in along.items()}
+        return self.spec.layout.coordinates() | of_people
+
+    def to_variables(self, parameters: GraphParameters, effects: Floats | None) -> Variables:
+        return self.spec.layout.split(parameters.cells) | self._person_variables(parameters, effects)
+
+    def from_variables(self, named: Mapping[str, Floats], seed: int) -> tuple[GraphParameters, Floats | None]:
+        free, effects = self._graph.flat.unconstrained(named)
+        parameters = GraphParameters(free, self.spec.layout.join(named), seed)
+        return parameters, effects.astype(np.float32) if effects.size else None

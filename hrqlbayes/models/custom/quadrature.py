@@ -1,0 +1,97 @@
+"""Integrals over a person's effects, for a density that is known only by its values.
+
+The nodes follow a normal that is fitted to the log-density by least squares, which is exact for a normal.
+
+Source: Naylor and Smith (1982), Applications of a method for the efficient computation of posterior
+distributions, Applied Statistics 31.
+"""
+
+import functools
+from collections.abc import Callable
+from itertools import product
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import logsumexp, ndtri
+
+from hrqlbayes._types import Floats
+
+#: From points of shape (sets, nodes, people, effects) to log-densities (sets, nodes, people).
+type LogDensity = Callable[[Floats], Floats]
+
+#: By the number of effects, Gauss-Hermite nodes for each. More effects get quasi-random nodes.
+SCOUTING, LIKELIHOOD, POPULATION = {1: 3, 2: 3, 3: 3}, {1: 9, 2: 5, 3: 4}, {1: 41, 2: 11, 3: 6}
+
+
+class Rule(NamedTuple):
+    """For the standard normal."""
+
+    nodes: Floats
+    weights: Floats
+    projection: Floats
+    """From values at the nodes to the gradient and the Hessian of the nearest quadratic."""
+
+
+@functools.cache
+def _rule(effects: int, each: int | None) -> Rule:
+    if each is None:
+        from scipy.stats import qmc
+
+        half = ndtri(qmc.Sobol(effects, rng=0).random(128))
+        nodes = np.vstack([half, -half])
+        nodes = nodes @ np.linalg.inv(np.linalg.cholesky(nodes.T @ nodes / len(nodes))).T
+        weights = np.ones(len(nodes))
+    else:
+        points, masses = np.polynomial.hermite_e.hermegauss(each)
+        nodes = np.array(list(product(points, repeat=effects)))
+        weights = np.prod(list(product(masses, repeat=effects)), axis=1)
+    weights = weights / weights.sum()
+    squares = (nodes[:, :, None] * nodes[:, None]).reshape(len(nodes), -1) / 2
+    design = np.column_stack([np.ones(len(nodes)), nodes, squares]) * np.sqrt(weights)[:, None]
+    return Rule(nodes, weights, np.linalg.pinv(design)[1:] * np.sqrt(weights))
+
+
+def rule(effects: int, size: dict[int, int]) -> Rule:
+    return _rule(effects, size.get(effects))
+
+
+class Normal(NamedTuple):
+    mean: Floats
+    """(sets, people, effects)."""
+    root: Floats
+    """(sets, people, effects, effects)."""
+
+    @classmethod
+    def standard(cls, mean: Floats) -> Self:
+        return cls(mean, np.broadcast_to(np.eye(mean.shape[-1]), (*mean.shape, mean.shape[-1])))
+
+    def points(self, nodes: Floats) -> Floats:
+        return self.mean[:, None] + np.moveaxis(self.root @ nodes.T, -1, 1)
+
+    def fitted(self, log_density: LogDensity, steps: int) -> "Normal":
+        now, effects = self, self.mean.shape[-1]
+        scouts = rule(effects, SCOUTING)
+        for _ in range(steps):
+            values = np.moveaxis(log_density(now.points(scouts.nodes)), 1, -1)
+            finite = np.isfinite(values)
+            if not finite.all():
+                lowest = np.min(values, axis=-1, keepdims=True, where=finite, initial=0)
+                values = np.where(finite, values, lowest - 10)
+            slope, curvature = np.split(values @ scouts.projection.T, [effects], axis=-1)
+            precision = -curvature.reshape(now.root.shape)
+            sizes, axes = np.linalg.eigh(precision) if effects > 1 else (precision[..., 0], np.ones(1))
+            scaled = axes / np.sqrt(np.clip(sizes, 1 / 16, 1e4))[..., None, :]
+            step = np.clip(np.matvec(scaled, np.vecmat(slope, scaled)), -30, 30)
+            now = Normal(now.mean + np.matvec(now.root, step), now.root @ scaled)
+        return now
+
+    def log_masses(self, log_density: LogDensity, own: Rule) -> Floats:
+        """What each node adds to the integral, shape (sets, nodes, people)."""
+        effects = self.mean.shape[-1]
+        volume = np.log(np.abs(np.linalg.det(self.root) if effects > 1 else self.root[..., 0, 0]))
+        of_nodes = np.log(own.weights) + ((own.nodes**2).sum(axis=1) + effects * np.log(2 * np.pi)) / 2
+        values = np.nan_to_num(log_density(self.points(own.nodes)), nan=-np.inf, neginf=-np.inf)
+        return values + of_nodes[:, None] + volume[:, None]
+
+    def log_integral(self, log_density: LogDensity) -> Floats:
+        return logsumexp(self.log_masses(log_density, rule(self.mean.shape[-1], LIKELIHOOD)), axis=1)
