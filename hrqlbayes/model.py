@@ -1,33 +1,31 @@
 """A model on a study, ready to be fitted."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
 from hrqlbayes.arguments import check_choice
-from hrqlbayes.data.study import Study
 from hrqlbayes.display import Printable
 from hrqlbayes.engines.mcmc import DRAWS
+from hrqlbayes.errors import ModelError
 from hrqlbayes.models.definition import Definition
 from hrqlbayes.models.design import Design
-from hrqlbayes.models.regression.definition import Regression
-from hrqlbayes.models.specification import Specification
+from hrqlbayes.native.libraries import import_pymc
 from hrqlbayes.results.boundary_sensitivity import SHIFTS, boundary_sensitivity
 from hrqlbayes.results.kinds import fit_class
 from hrqlbayes.results.mcmc_fit import MCMCFit
 from hrqlbayes.results.ml_fit import MLFit
 
+if TYPE_CHECKING:
+    from hrqlbayes.models.custom.rows import Rows
+
 
 class Model(Printable):
     """A regression on a study, from `linear_regression` or `beta_regression`."""
 
-    def __init__(self, definition: Definition | Study, spec: Specification | None = None) -> None:
-        if not isinstance(definition, Definition):
-            assert spec is not None
-            definition = Regression.of(definition, spec)
-        self.definition: Definition = definition
-        self.data: Study = definition.study
+    def __init__(self, definition: Definition) -> None:
+        self.definition, self.data = definition, definition.study
         self.spec: Any = definition.spec
         self.design: Design = getattr(definition, "design", None)  # type: ignore[assignment]
 
@@ -87,8 +85,42 @@ class Model(Printable):
             is raised until more nodes change nothing. An uncensored linear model is exact without them.
         """
         check_choice("reml", reml, True, False)
-        fit: MLFit = fit_class(self.definition.kind, "ML").maximize(self.definition, nodes=nodes, reml=reml)
+        if reason := self.definition.obstacle_to_maximizing():
+            raise ModelError(reason)
+        # Under REML a random intercept is one more pattern of covariance between visits.
+        kind = "mmrm" if reml and self.definition.kind == "regression" else self.definition.kind
+        fit: MLFit = fit_class(kind, "ML").maximize(self.definition, nodes=nodes, reml=reml)
         return fit
+
+    def extend(self, function: Callable[["Rows"], object]) -> "Model":
+        """The model with more in its PyMC graph, such as evidence from another study.
+
+        Parameters
+        ----------
+        function : callable
+            It takes `rows`, as that of `custom_model` does, and runs inside the model of `to_pymc()`.
+            `rows["beta"]` is that model's variable `beta`. New variables become rows of `summary()`.
+
+        Returns
+        -------
+        Model
+            A new model, which the PyMC engine samples. This one is unchanged.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> import pymc as pm
+        >>> def earlier_study(rows):
+        ...     bias = pm.Normal("bias", 0, 0.01)
+        ...     pm.Normal("earlier", rows["beta"][1] + bias, 0.02, observed=-0.05)
+        >>> model = hb.linear_regression(hb.load_example("sf6d")).extend(earlier_study)
+        >>> "earlier" in model.to_pymc().named_vars
+        True
+        """
+        import_pymc()
+        from hrqlbayes.models.custom.extended import extended
+
+        return Model(extended(self.definition, function))
 
     def boundary_sensitivity(
         self, *, shifts: Sequence[float] = SHIFTS, seed: int | None = None
@@ -109,7 +141,7 @@ class Model(Printable):
         A row for each term and, for maximum likelihood, `logLik`. `table["estimate"]` and `table["sd"]` each
         have the columns "ordered" (for a linear model "none"), one for each shift, and "compress".
         """
-        return boundary_sensitivity(self.design, shifts, seed)
+        return boundary_sensitivity(self.definition, shifts, seed)
 
     def to_pymc(self) -> Any:
         """The same model and priors as a plain `pm.Model`, for `pm.sample`, prior checks and extension.

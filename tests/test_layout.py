@@ -13,6 +13,7 @@ LAYERS = [
     ["native"],
     ["data", "families"],
     ["evaluation"],
+    ["gls"],
     ["engines"],
     ["models"],
     ["results"],

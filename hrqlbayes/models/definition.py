@@ -1,5 +1,8 @@
 """What a model is, apart from how it is fitted."""
 
+import copy
+from functools import cached_property
+from hrqlbayes.arguments import check_choice
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Protocol, Self
@@ -13,7 +16,7 @@ from hrqlbayes.data.study import Study
 from hrqlbayes.display import count
 from hrqlbayes.engines.engine import Engine
 from hrqlbayes.errors import ModelError
-from hrqlbayes.models.inputs import Inputs
+from hrqlbayes.models.inputs import Inputs, ValuationInputs
 from hrqlbayes.models.predictor import ParameterSets, Predictor
 
 #: By name, a variable's dimensions after the set, and its values.
@@ -84,7 +87,13 @@ class Definition[P: ParameterSets](ABC):
         """The observed variables of the graph, as an `xarray.Dataset`."""
         import xarray as xr
 
-        return xr.Dataset({"y": ("row", self.inputs.y.copy())}, {"row": self.inputs.positions})
+        inputs = self.inputs
+        y = inputs.y.copy() if inputs.censored_below is None else np.maximum(inputs.y, inputs.censored_below)
+        observed = xr.Dataset({"y": ("row", y)}, {"row": inputs.positions})
+        if isinstance(inputs, ValuationInputs) and inputs.choices is not None:
+            chose_a = (inputs.choices["choice"] == "A").to_numpy(np.int64)
+            observed["chose_a"] = xr.DataArray(chose_a, {"choice_row": np.arange(len(chose_a))})
+        return observed
 
     @property
     @abstractmethod
@@ -141,8 +150,23 @@ class Definition[P: ParameterSets](ABC):
     # What MCMC needs
 
     def engines(self) -> Mapping[str, Callable[[], Engine[P]]]:
-        """By name, the engines that can sample it, the fastest first."""
+        """By name, the engines that are made for it, the fastest first."""
         return {}
+
+    def engine(self, name: str = "auto") -> Engine[P]:
+        """One of `engines`, or "pymc", which samples any `graph`."""
+        engines = {**self.engines()}
+        engines.setdefault("pymc", lambda: copy.copy(self._graph_engine))
+        check_choice("engine", name, "auto", *engines)
+        return next(iter(engines.values()))() if name == "auto" else engines[name]()
+
+    @cached_property
+    def _graph_engine(self) -> Engine[P]:
+        """It is kept, so that the graph is compiled only once."""
+        model = self.graph()
+        from hrqlbayes.models.graph_engine import NamedDraws, graph_engine
+
+        return graph_engine(NamedDraws(self, model))
 
     def coordinates(self) -> dict[str, Any]:
         """The labels along each dimension of `to_variables`."""
@@ -151,6 +175,10 @@ class Definition[P: ParameterSets](ABC):
     def to_variables(self, parameters: P, effects: Floats | None) -> Variables:
         """Draws as the variables of the graph."""
         raise NotImplementedError
+
+    def free_variables(self, parameters: P, effects: Floats | None) -> Variables:
+        """Draws of any free variables of the graph that `to_variables` lacks. A file does not keep them."""
+        return {}
 
     def from_variables(self, named: Mapping[str, Floats], seed: int) -> tuple[P, Floats | None]:
         """The inverse of `to_variables`."""

@@ -17,7 +17,6 @@ from hrqlbayes.models.definition import Definition
 from hrqlbayes.models.design import Design
 from hrqlbayes.models.inputs import Inputs
 from hrqlbayes.models.predictor import Predictor
-from hrqlbayes.models.regression.definition import Regression
 from hrqlbayes.results.diagnostics import Diagnostics
 from hrqlbayes.results.uncertainty import Uncertainty
 
@@ -29,8 +28,8 @@ if TYPE_CHECKING:
 type Refitter = Callable[[Bools, Bools | None, int], tuple[Uncertainty, bool]]
 
 
-def as_definition(model: Definition | Design) -> Definition:
-    return Regression(model) if isinstance(model, Design) else model
+def as_definition(model: Any) -> Any:
+    return model
 
 
 class BaseFit(Printable, ABC):
@@ -39,12 +38,12 @@ class BaseFit(Printable, ABC):
 
     def __init__(
         self,
-        definition: Definition | Design,
+        definition: Definition,
         uncertainty: Uncertainty,
         effects: Floats | None,
         diagnostics: Diagnostics,
     ) -> None:
-        self.definition, self.uncertainty = as_definition(definition), uncertainty
+        self.definition, self.uncertainty = definition, uncertainty
         self._diagnostics = diagnostics
         #: The person effects, shape (draws, effects, people); a single row of predictions for ML.
         self.effects = effects

@@ -1,10 +1,6 @@
 """The questions that a fit answers, whatever its method. Each is a function in a module of its own."""
 
-from collections.abc import Callable
-from types import MethodType
 from typing import Any
-
-import pandas as pd
 
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.errors import ModelError
@@ -15,7 +11,6 @@ from hrqlbayes.results.checks.predictive import predictive_check
 from hrqlbayes.results.checks.residuals import errors, person_effects, residuals
 from hrqlbayes.results.odds_ratios import odds_ratios
 from hrqlbayes.results.scores.answers import ScoreAnswers
-from hrqlbayes.results.scores.score_prediction import predict_scores
 from hrqlbayes.results.storage import save
 from hrqlbayes.results.valuations.answers import ValuationAnswers
 
@@ -31,8 +26,6 @@ class Fit(BaseFit):
         if name.startswith("_") or hasattr(type(self), name):
             return object.__getattribute__(self, name)
         if hasattr(ScoreAnswers, name):
-            if isinstance(self.data, Scores):
-                return MethodType(getattr(ScoreAnswers, name), self)
             raise NotOfferedError(
                 f"{name}() is for scores, from hb.read_scores. For a valuation study, give predict() a "
                 "table of states and covariates, or use value_set()."
@@ -46,7 +39,6 @@ class Fit(BaseFit):
             raise NotOfferedError(f"A fit by {self.method} has no draws. Use sample().")
         return object.__getattribute__(self, name)
 
-    predict: Callable[..., pd.DataFrame] = predict_scores
     criteria = criteria
     errors = errors
     residuals = residuals

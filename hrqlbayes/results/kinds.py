@@ -22,6 +22,11 @@ KINDS = {
         "models.regression.definition:Regression",
         {"MCMC": _MCMC, "ML": "results.ml_fit:MLFit", "GEE": "results.gee_fit:GEEFit"},
     ),
+    "mmrm": Kind("models.mmrm.definition:MMRM", {"MCMC": _MCMC, "ML": "results.mmrm_fit:MMRMFit"}),
+    "choice": Kind(
+        "models.choices.definition:ChoiceModel",
+        {"MCMC": "results.choices.fits:ChoiceMCMCFit", "ML": "results.choices.fits:ChoiceMLFit"},
+    ),
     "custom": Kind("models.custom.definition:Custom", {"MCMC": _MCMC}),
     "extended": Kind("models.custom.extended:Extended", {"MCMC": _MCMC}),
 }

@@ -4,8 +4,8 @@ import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,18 +16,20 @@ from hrqlbayes.engines import mcmc
 from hrqlbayes.engines.engine import Engine
 from hrqlbayes.engines.nuts import Settings
 from hrqlbayes.errors import ModelError
-from hrqlbayes.models.definition import Definition
-from hrqlbayes.models.design import Design
+from hrqlbayes.models.definition import Definition, Variables
 from hrqlbayes.models.inputs import ValuationInputs
 from hrqlbayes.models.predictor import ParameterSets
 from hrqlbayes.native.libraries import one_blas_thread
 from hrqlbayes.results import diagnostics
-from hrqlbayes.results.base_fit import Refitter, as_definition
+from hrqlbayes.results.base_fit import Refitter
 from hrqlbayes.results.checks.criteria import with_log_likelihood
 from hrqlbayes.results.fit import Fit
 from hrqlbayes.results.scores.answers import ScoreAnswers
 from hrqlbayes.results.uncertainty import Posterior, Uncertainty
 from hrqlbayes.results.valuations.answers import ValuationAnswers
+
+if TYPE_CHECKING:
+    from xarray import DataTree
 
 MAX_VALUES = 2_000_000_000
 
@@ -117,7 +119,7 @@ class MCMCFit(Fit):
     @one_blas_thread()
     def sample(
         cls,
-        definition: Definition | Design,
+        definition: Definition,
         *,
         draws: int = mcmc.DRAWS,
         tune: int | None = None,
@@ -131,7 +133,6 @@ class MCMCFit(Fit):
         draws, chains = check_int("draws", draws, 4, 10**6), check_int("chains", chains, 1, 256)
         tune = None if tune is None else check_int("tune", tune, 1, 10**6)
         cores = None if cores is None else check_int("cores", cores, 1, 4096)
-        definition = as_definition(definition)
         sampler = _engine(definition, engine)
         count, people = sampler.effects_shape
         if (values := draws * chains * (sampler.size + count * people)) > MAX_VALUES:
@@ -172,7 +173,7 @@ class MCMCFit(Fit):
 
     with_log_likelihood = with_log_likelihood
 
-    def refit(self, definition: Definition | Design) -> Self:
+    def refit(self, definition: Definition) -> Self:
         return self.sample(
             definition,
             draws=self.draws,
@@ -188,10 +189,24 @@ class MCMCFit(Fit):
     def _details(self) -> list[str]:
         return [f"{self.chains} × {self.draws:,} draws, seed {self.seed}."]
 
-    def groups(self) -> dict[str, Any]:
+    @cached_property
+    def idata(self) -> "DataTree":
+        """The fit as a tree that ArviZ takes as it is, and PyMC's functions together with `to_pymc()`."""
         import xarray as xr
 
-        named = self.definition.to_variables(self.parameters, self.effects)
+        definition, draws = self.definition, (self.parameters, self.effects)
+        # PyMC would redraw from its prior any free variable that it did not find.
+        named = definition.free_variables(*draws)
+        own = definition.to_variables(*draws)
+        groups = self._groups(own | {name: named[name] for name in named if name not in own})
+        return xr.DataTree.from_dict({**groups, "observed_data": definition.observed_data()})
+
+    def groups(self) -> dict[str, Any]:
+        return self._groups(self.definition.to_variables(self.parameters, self.effects))
+
+    def _groups(self, named: Variables) -> dict[str, Any]:
+        import xarray as xr
+
         shape, by = (self.chains, self.draws), ("chain", "draw")
         steps = {"chain": np.arange(self.chains), "draw": np.arange(self.draws)}
         arrays = {

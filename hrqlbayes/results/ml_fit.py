@@ -25,10 +25,6 @@ from hrqlbayes.results.valuations.answers import ValuationAnswers
 from hrqlbayes.results.wald_fit import WaldFit, delta_method, search_diagnostics, stored
 
 
-def obstacle(design: Design) -> str | None:
-    return Regression(design).obstacle_to_maximizing()
-
-
 def _on_boundary(design: Design, maximum: Maximum) -> list[str]:
     """The rows of the summary that lie on their boundary."""
     return [design.person_names[0] if name == "sd" else name for name in maximum.at_boundary]
@@ -95,7 +91,7 @@ class MLFit(WaldFit):
     definition: Regression
 
     def __init__(self, definition: Regression, maximum: Maximum, asked_nodes: int | None) -> None:
-        design = definition.design
+        self._design = design = definition.design
         uncertainty = delta_method(maximum.x, maximum.covariance, design.parameters)
         effects = maximum.effects[None] if design.effects else None
         super().__init__(definition, uncertainty, effects, _diagnose(design, maximum))
@@ -109,12 +105,8 @@ class MLFit(WaldFit):
         return ValuationMLFit if isinstance(definition.design, ValuationDesign) else ScoreMLFit
 
     @classmethod
-    def maximize(cls, definition: Regression | Design, nodes: int | None = None, reml: bool = False) -> Self:
-        definition = Regression(definition) if isinstance(definition, Design) else definition
-        if reml:
-            raise ModelError(
-                "reml=True is for a linear model of scores with covariance=, such as 'unstructured'."
-            )
+    def maximize(cls, definition: Regression, nodes: int | None = None, reml: bool = False) -> Self:
+        assert not reml, "that is the job of MMRMFit"
         if reason := definition.obstacle_to_maximizing():
             raise ModelError(reason)
         fit: Self = cls._class_for(definition)(definition, maximize(definition.design.problem, nodes), nodes)
@@ -122,15 +114,15 @@ class MLFit(WaldFit):
 
     @property
     def _tested(self) -> list[str]:
-        of_dispersion = f"log_{self.design.family.dispersion_name}:"
-        return [*super()._tested, *(name for name in self.design.names if name.startswith(of_dispersion))]
+        of_dispersion = f"log_{self._design.family.dispersion_name}:"
+        return [*super()._tested, *(name for name in self._design.names if name.startswith(of_dispersion))]
 
     def summary(self) -> pd.DataFrame:
         """By term: the estimate, its standard error (`sd`) and a 95% Wald interval.
 
         The intervals of SDs, φ and θ are symmetric on the log scale, and that of a correlation on Fisher's.
         """
-        design, index = self.design, pd.Index(self.design.names, name="term")
+        design, index = self._design, pd.Index(self._design.names, name="term")
         values = design.reported(self.parameters).T
         table = pd.DataFrame(self.uncertainty.table(values, index))
         positive = [design.family.dispersion_name, *["theta"] * self.spec.hybrid, *design.person_names[:2]]
@@ -146,7 +138,7 @@ class MLFit(WaldFit):
         The pseudo-R² is Cox and Snell's, against the linear model with a random intercept alone on the same
         scores. It is NaN where the likelihood has point masses: censoring, an ordered bound or choices.
         """
-        design, size, deviance = self.design, self.design.problem.size, -2 * self.log_likelihood
+        design, size, deviance = self._design, self._design.problem.size, -2 * self.log_likelihood
         people = set(design.people)
         if isinstance(design, ValuationDesign) and design.choices is not None:
             people |= set(design.choices[self.data.person])
@@ -160,7 +152,7 @@ class MLFit(WaldFit):
 
     @cached_property
     def _null_log_likelihood(self) -> float:
-        design = self.design
+        design = self._design
         if self.spec.hybrid or design.family.side(design.y).any():
             return math.nan
         constant = IndexedMatrix(np.ones((1, 1)), np.zeros(len(design.y), dtype=np.int64))
@@ -169,22 +161,22 @@ class MLFit(WaldFit):
         null = maximize(ModelArrays(family, design.y, design.person, (constant,), constant, int(repeated)))
         return float(null.log_likelihood) if null.converged else math.nan
 
-    def refit(self, definition: Regression | Design) -> Self:
+    def refit(self, definition: Regression) -> Self:
         return self.maximize(definition, self._asked_nodes)
 
     def refitter(self) -> Refitter:
         usable = self._maximum.converged and not self._maximum.at_boundary
-        return _Fold(self.design, self._asked_nodes, self._maximum.x if usable else None)
+        return _Fold(self._design, self._asked_nodes, self._maximum.x if usable else None)
 
     def _details(self) -> list[str]:
         rule = f", by adaptive quadrature with {self.nodes} nodes" if self.nodes > 1 else ""
-        if self.nodes == 1 and self.design.effects and not self._is_gaussian:
+        if self.nodes == 1 and self._design.effects and not self._is_gaussian:
             rule = ", by the Laplace approximation"
         return [f"Log-likelihood {self.log_likelihood:.2f}{rule}."]
 
     @property
     def _is_gaussian(self) -> bool:
-        return self.spec.family == "linear" and not self.design.family.side(self.design.y).any()
+        return self.spec.family == "linear" and not self._design.family.side(self._design.y).any()
 
     def groups(self) -> dict[str, Any]:
         maximum, by_person = self._maximum, ("effect", self.data.person_kind)
@@ -192,7 +184,7 @@ class MLFit(WaldFit):
             "x": (("parameter",), maximum.x),
             "covariance": (("parameter", "other_parameter"), maximum.covariance),
         }
-        if self.design.effects:
+        if self._design.effects:
             arrays |= {"effects": (by_person, maximum.effects), "effect_sd": (by_person, maximum.effect_sd)}
         attributes = {
             "log_likelihood": self.log_likelihood,

@@ -73,9 +73,7 @@ def save(fit: BaseFit, path: PathLike) -> None:
         "fitted_with": fitted_with(fit),
         "study": study,
     }
-    # A fresh tree, since the user may have changed the one that `fit.idata` keeps.
-    estimates = type(fit).idata.func(fit)  # type: ignore[attr-defined]
-    groups = {name: node.to_dataset() for name, node in estimates.children.items()}
+    groups = {**fit.groups(), "observed_data": fit.definition.observed_data()}
     write_tree(path, "fit", meta, groups | {f"study_{name}": _as_group(t) for name, t in tables.items()})
 
 
@@ -92,8 +90,7 @@ def _restore_fit(meta: Mapping[str, Any], groups: Mapping[str, Dataset], code: A
             f"it was fitted with the terms {', '.join(meta['terms'])}, but its specification now gives "
             f"{', '.join(definition.names)}. Fit the model again."
         )
-    model = definition.design if meta["method"] == "GEE" else definition
-    fit = kinds.fit_class(kind, meta["method"]).restore(model, own)
+    fit = kinds.fit_class(kind, meta["method"]).restore(definition, own)
     _loaded[fit] = meta["fitted_with"]
     return fit
 

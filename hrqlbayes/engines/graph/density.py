@@ -48,7 +48,7 @@ class Density:
     """
 
     def __init__(self, graph: FlatGraph, weighted: Mapping[str, slice]) -> None:
-        self.graph, self._weighted = graph, weighted
+        self.graph, self.weighted = graph, weighted
         self.size = graph.size + graph.n_effects * graph.people
         self.n_weights = max((span.stop for span in weighted.values()), default=0)
         self._routine: Any = None
@@ -62,7 +62,7 @@ class Density:
         terms = [*model.free_RVs, *model.observed_RVs, *model.potentials]
         total = pt.zeros(())
         for term, logp in zip(terms, model.logp(terms, sum=False), strict=True):
-            span = self._weighted.get(term.name)
+            span = self.weighted.get(term.name)
             total += logp.sum() if span is None else (logp.T * weights[span]).sum()
         # As constants, the data let PyTensor work out beforehand whatever depends on them alone.
         frozen = {

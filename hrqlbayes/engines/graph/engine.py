@@ -12,6 +12,7 @@ from hrqlbayes.engines.engine import Chain, Engine
 from hrqlbayes.engines.graph import laplace
 from hrqlbayes.engines.graph.density import Density
 from hrqlbayes.engines.graph.flat import FlatGraph
+from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import blocks
 
 
@@ -19,6 +20,7 @@ class Reader[P](Protocol):
     """How a model keeps the draws of its graph."""
 
     size: int
+    effects_shape: tuple[int, int]
 
     def read(self, shared: Floats, effects: Floats) -> tuple[Floats, Floats]:
         """From draws as `FlatGraph` has them, rows of `size` numbers and the person effects."""
@@ -26,14 +28,13 @@ class Reader[P](Protocol):
     def parameters(self, x: Floats, seed: int) -> P: ...
 
 
-def density_of(graph: FlatGraph, choices: Sequence[str] = ()) -> Density:
-    """The density with a weight for each row, and then for each point of the terms named in `choices`."""
-    model = graph.model
-    rows = len(model.coords.get("row", ()))
-    terms = (*model.observed_RVs, *model.potentials)
-    weighted = {term.name: slice(0, rows) for term in terms if graph.dims(term)[:1] == ("row",)}
-    for name in choices:
-        weighted[name] = slice(rows, rows + int(model.rvs_to_values[model[name]].shape[0].eval()))
+def density_of(graph: FlatGraph) -> Density:
+    """The density with a weight for each point along `row`, and then for each along `choice_row`."""
+    model, weighted, at = graph.model, {}, 0
+    for dim in ("row", "choice_row"):
+        span = slice(at, at := at + len(model.coords.get(dim, ())))
+        terms = (*model.observed_RVs, *model.potentials)
+        weighted |= {term.name: span for term in terms if graph.dims(term)[:1] == (dim,)}
     return Density(graph, weighted)
 
 
@@ -44,15 +45,21 @@ class GraphEngine[P](Engine[P]):
     def __init__(self, density: Density, reader: Reader[P], weights: Floats | None = None) -> None:
         self._density, self._reader = density, reader
         self._weights = np.ones(density.n_weights) if weights is None else weights
-        self.size, self.effects_shape = reader.size, (density.graph.n_effects, density.graph.people)
+        self.size, self.effects_shape = reader.size, reader.effects_shape
+        self._rough: laplace.RoughNormal
         self._near: Floats | None = None
         #: The shared parameters of each chain of the last attempt.
         self._drawn: dict[int, Floats] = {}
 
     def keeping(self, rows: Bools, choices: Bools | None) -> Self:
+        if "y" not in self._density.weighted or "survey_weights" in self._density.graph.model.named_vars:
+            raise ModelError(
+                "engine='pymc' cannot leave out rows of this model, whose likelihood is not a sum over them. "
+                "Cross-validate a fit from the default engine."
+            )
         if self._near is None:  # Folds start from the whole study's fit, and so stay in its mode.
             self._near = laplace.rough_normal(self._density, self._weights).mean
-        kept = np.concatenate([rows, np.ones(len(self._weights) - len(rows)) if choices is None else choices])
+        kept: Floats = np.concatenate([rows, np.ones(len(self._weights) - len(rows)) if choices is None else choices])
         fold = copy.copy(self)
         fold._weights = self._weights * kept
         return fold
@@ -74,9 +81,10 @@ class GraphEngine[P](Engine[P]):
         trace = nuts.run(callbacks, chain.settings, seed, chain.stop, chain.progress)
         shared, effects = np.split(trace.values, [callbacks.shared], axis=1)
         self._drawn[seed] = shared.copy()
-        x = np.empty((len(shared), self.size))
+        x, graph = np.empty((len(shared), self.size)), self._density.graph
         for block in blocks(len(x), self._density.size // 16):
-            x[block], own = self._reader.read(shared[block], effects[block].reshape(len(x[block]), *self.effects_shape))
+            own = effects[block].reshape(len(x[block]), graph.n_effects, graph.people)
+            x[block], own = self._reader.read(shared[block], own)
             if chain.effects is not None:
                 chain.effects[block] = own
         return x, trace.statistics

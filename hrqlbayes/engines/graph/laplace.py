@@ -63,7 +63,7 @@ def _climb(gradient: _Gradient, start: Floats, signs: Floats) -> RoughNormal:
 
 
 def rough_normal(density: Density, weights: Floats, near: Floats | None = None) -> RoughNormal:
-    """The best of several searches, which end once two agree. Given a point `near` the answer, one is enough."""
+    """The best of several searches, which end once two agree. From `near` the answer, one is enough."""
     gradient, rng = _Gradient(density, weights), np.random.default_rng(0)
     signs = rng.choice([-1.0, 1.0], density.size)
     initial = np.concatenate([part.ravel() for part in density.graph.start])
@@ -185,7 +185,8 @@ class _People:
         size, (effects, people) = len(centre), self._mean.shape
         slopes, coupling = np.zeros((effects, 4, size)), np.zeros((effects, size, people))
         if not effects:
-            return Transport(centre, root, *np.zeros((2, 0, 0)), *np.zeros((2, 0)), slopes, coupling, coupling)
+            empty = {field.name: np.zeros((0, 0)) for field in fields(Transport)}
+            return Transport(**empty | {"centre": centre, "root": root})
         for _ in range(4):
             self._mean, covariance = _gaussian(self._posterior, centre, self._mean, self._sd, 0.3)
             self._sd = np.sqrt(_variances(covariance))
@@ -211,7 +212,7 @@ class _People:
 
 
 class _Marginal:
-    """The log-density of the shared z and its gradient, with the effects an SD to either side of their means."""
+    """The log-density of the shared z and its gradient, with the effects an SD to either side."""
 
     def __init__(self, callbacks: Callbacks) -> None:
         self._own = callbacks

@@ -1,6 +1,7 @@
 """What a user's function must do. Each fault here would otherwise give a wrong answer without a word."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,14 @@ def check_names(rows: Rows, inputs: Inputs) -> None:
         raise ModelError("The model has no parameters. Give it some, such as pm.Normal('beta', dims='term').")
     for name in ("y", "mean"):
         if model[name].ndim != 1:
-            raise ModelError(f"`{name}` must have one value for each row, but has {model[name].ndim} dimensions.")
+            raise ModelError(
+                f"`{name}` must have one value for each row, but has {model[name].ndim} dimensions."
+            )
         model.named_vars_to_dims[name] = ("row",)
+
+
+def check_terms(rows: Rows) -> None:
+    model = rows.model
     for rv in model.free_RVs:
         if "row" in model.named_vars_to_dims.get(rv.name, ()):
             raise ModelError(
@@ -50,12 +57,17 @@ def check_names(rows: Rows, inputs: Inputs) -> None:
             )
     for term in (*model.observed_RVs, *model.potentials):
         own = model.rvs_to_values.get(term, term)
-        uses_scores = rows.data["y"] in ancestors([own], blockers=model.free_RVs)
+        uses_scores = rows.data.get("y") in ancestors([own], blockers=model.free_RVs)
         if uses_scores and model.named_vars_to_dims.get(term.name, ())[:1] != ("row",):
             raise ModelError(
                 f"{term.name!r} uses the scores, so it needs a value for each row and dims='row'. Otherwise "
                 "cross-validation could not leave any out."
             )
+
+
+def check_distinct(names: Sequence[str]) -> None:
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise ModelError(f"Two rows of the summary would be called {repeated[0]!r}. Rename the variable.")
 
 
 def _agrees(compute: Callable[[], Any], expected: Floats) -> bool:
@@ -98,7 +110,9 @@ def check_rows(graph: RowGraph, inputs: Inputs) -> None:
                 "that rows.person indexes dims='person', and take a person's covariates from rows['column']."
             )
     if "y" in graph.mean.keys:
-        raise ModelError("`mean` depends on rows.y, but is the expected value of a score that is not yet seen.")
+        raise ModelError(
+            "`mean` depends on rows.y, but is the expected value of a score that is not yet seen."
+        )
     if effects.size:
         prior = _evaluated(graph.log_prior, "The prior of the person effects", graph, effects.shape[2])
         if not _agrees(lambda: graph.log_prior(shared, effects[:, :, -2:], data), prior[:, -2:]):

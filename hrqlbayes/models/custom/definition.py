@@ -1,14 +1,13 @@
 """The model of `custom_model`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pymc as pm
-from pytensor.graph.traversal import ancestors
 
 from hrqlbayes._types import Bools, Floats
 from hrqlbayes.data.study import Study
@@ -22,6 +21,7 @@ from hrqlbayes.models.build import build_design
 from hrqlbayes.models.custom import contract
 from hrqlbayes.models.custom.graph import RowGraph
 from hrqlbayes.models.custom.layout import Layout, cell_names, flattened, labels, trial_points
+from hrqlbayes.models.custom.options import GraphOptions, as_functions, fingerprint, written
 from hrqlbayes.models.custom.predictor import GraphParameters, GraphPredictor
 from hrqlbayes.models.custom.rows import Function, Rows, name_of
 from hrqlbayes.models.definition import Definition, Variables
@@ -31,65 +31,12 @@ from hrqlbayes.models.regression.inputs import inputs_of
 from hrqlbayes.models.specification import Specification
 
 
-@dataclass(frozen=True)
-class GraphOptions:
-    """What a file holds of a model that has functions of a user's."""
-
-    regression: Specification
-    """The regression that is extended, or whose columns are `rows.X`."""
-    functions: tuple[str, ...]
-    """Their names."""
-    layout: Layout
-    fingerprint: tuple[float, ...]
-    """Values of the graph at fixed points, by which another function is told from the one that was fitted."""
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "regression": self.regression.to_dict(),
-            "functions": list(self.functions),
-            "layout": self.layout.to_dict(),
-            "fingerprint": list(self.fingerprint),
-        }
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(
-            regression=Specification.from_dict(stored["regression"]),
-            functions=tuple(stored["functions"]),
-            layout=Layout(**stored["layout"]),
-            fingerprint=tuple(stored["fingerprint"]),
-        )
-
-    @property
-    def needs_code(self) -> str:
-        code = self.functions[0] if len(self.functions) == 1 else f"[{', '.join(self.functions)}]"
-        return f"This needs the model's code, which a file does not hold. Use hb.load(path, model={code})."
-
-    def check_same(self, stored: "GraphOptions") -> None:
-        if self.layout != stored.layout or not np.allclose(self.fingerprint, stored.fingerprint, rtol=1e-7):
-            raise ModelError(
-                f"model= is not the model that was fitted ({', '.join(stored.functions)}): its variables, priors, "
-                "likelihood or mean differ. Give the function as it was, or fit the new one."
-            )
-
-
-def as_functions(code: Any) -> tuple[Function, ...]:
-    """The `model=` of `load`: a function, several, or a `Model`."""
-    if hasattr(code, "definition"):
-        return tuple(getattr(code.definition, "functions", ()))
-    return tuple(code) if isinstance(code, list | tuple) else (code,)
-
-
-def fingerprint(graph: Any, others: Sequence[Any] = ()) -> tuple[float, ...]:
-    outputs = [*graph.model.logp(sum=False), *graph.given(others)]
-    values = np.array([own.reshape(3, -1) for own in graph.function([o.sum() for o in outputs])(*trial_points(graph))])
-    return tuple(np.nan_to_num(values, nan=0, posinf=0, neginf=0).sum(axis=0).ravel().tolist())
-
-
 def _with_columns(inputs: Inputs, columns: Mapping[str, pd.Series]) -> Inputs:
     """The inputs, with further covariates that have no terms."""
     new = {name: column for name, column in columns.items() if name not in inputs.variables}
-    factors = {name: tuple(c.cat.categories) for name, c in new.items() if isinstance(c.dtype, pd.CategoricalDtype)}
+    factors = {
+        name: tuple(c.cat.categories) for name, c in new.items() if isinstance(c.dtype, pd.CategoricalDtype)
+    }
     return replace(
         inputs,
         frame=inputs.frame.assign(**{name: column.array[inputs.positions] for name, column in new.items()}),
@@ -119,15 +66,24 @@ class _GraphModel(Definition[GraphParameters]):
     def title(self) -> str:
         return f"Custom model {' + '.join(self.spec.functions)}"
 
+    def _notes(self) -> list[str]:
+        inputs = self.inputs
+        notes = [f"Covariates: {inputs.formula}."] if inputs.formula else []
+        if len(inputs.dropped):
+            notes.append(f"{count(len(inputs.dropped), 'row')} dropped for a missing covariate.")
+        return notes
+
     def sentences(self) -> list[str]:
         inputs, study = self.inputs, self.study
         amount = count(len(inputs.y), "value" if study.person_kind == "respondent" else "score")
-        lines = [f"{amount} from {count(len(inputs.people), study.person_kind)} ({study.source})."]
-        if inputs.formula:
-            lines.append(f"Covariates: {inputs.formula}")
-        if len(inputs.dropped):
-            lines.append(f"{count(len(inputs.dropped), 'row')} dropped for a missing covariate.")
-        return lines
+        return [
+            f"{amount} from {count(len(inputs.people), study.person_kind)} ({study.source}).",
+            *self._notes(),
+        ]
+
+    def methods_text(self) -> list[str]:
+        functions = " with ".join(self.spec.functions)
+        return [f"The model was the PyMC function {functions}: {self.spec.text}.", *self._notes()]
 
     def obstacle_to_maximizing(self) -> str:
         return "maximize() cannot fit a custom model, whose priors are a part of its graph. Use sample()."
@@ -149,7 +105,7 @@ class WithoutCode(_GraphModel):
     def _refuse(self, *_: Any) -> Any:
         raise ModelError(self.spec.needs_code)
 
-    on = predictor = graph = engines = _refuse
+    on = predictor = graph = engines = _refuse  # type: ignore[assignment]
 
     def from_variables(self, named: Mapping[str, Floats], seed: int) -> tuple[GraphParameters, None]:
         cells = self.spec.layout.join(named)
@@ -172,30 +128,26 @@ class Custom(_GraphModel):
                 "A custom model with person effects cannot take the study's weights=, which would have to "
                 "weight the likelihood with those effects integrated out. Read the study without weights=."
             )
-        model, by_row = graph.model, set(graph.data.values())
-        named = [v for v in (*model.free_RVs, *model.deterministics) if "row" not in graph.flat.dims(v)]
-        self._of_people = graph.along("person", named)
-        self._of_all = [
-            variable
-            for variable in named
-            if variable not in self._of_people
-            and (graph.flat.dims(variable) or not variable.ndim or by_row.isdisjoint(ancestors([variable], model.free_RVs)) or variable in model.free_RVs)
-        ]
+        model = graph.model
+        self._of_people, self._of_all = graph.named()
+        terms = [*model.observed_RVs, *model.potentials, *model.free_RVs]
         self.spec = GraphOptions(
             regression=columns,
             functions=tuple(map(name_of, functions)),
             layout=Layout.of(graph.flat, self._of_all),
-            fingerprint=fingerprint(graph.flat, [model["mean"]]),
+            fingerprint=fingerprint(graph.flat, terms, [model["mean"]]),
+            text=written(terms),
         )
         self.names = self.spec.layout.names
-        if repeated := [name for name in self.names if self.names.count(name) > 1]:
-            raise ModelError(f"Two rows of the summary would be called {repeated[0]!r}. Rename the variable.")
+        contract.check_distinct(self.names)
         self.size = graph.flat.size + self.spec.layout.size
+        self.effects_shape = graph.flat.n_effects, graph.flat.people
         self._cells = graph.flat.function(graph.flat.given(self._of_all))
         self._personal = graph.flat.function(graph.flat.given(self._of_people))
         values = self._personal(*trial_points(graph.flat))
         self._person_labels = {
-            v.name: labels(graph.flat, v, own.shape[1:]) for v, own in zip(self._of_people, values, strict=True)
+            v.name: labels(graph.flat, v, own.shape[1:])
+            for v, own in zip(self._of_people, values, strict=True)
         }
         self.effect_names = tuple(
             cell
@@ -210,6 +162,7 @@ class Custom(_GraphModel):
         for function in self.functions:
             rows.give_to(function)
         contract.check_names(rows, inputs)
+        contract.check_terms(rows)
         return rows
 
     def on(self, study: Study) -> Self:
@@ -218,23 +171,14 @@ class Custom(_GraphModel):
     def graph(self) -> Any:
         return self._rows().model
 
-    def _written(self, variables: Sequence[Any]) -> str:
-        return "; ".join(pm.printing.str_for_dist(variable) for variable in variables)
-
-    def methods_text(self) -> list[str]:
-        text = f"The model was the PyMC function {' with '.join(self.spec.functions)}, in which"
-        return [f"{text} {self._written(self._graph.model.observed_RVs)}.", *self.sentences()[1:]]
-
-    def prior_text(self) -> str:
-        return f"The priors were: {self._written(self._graph.model.free_RVs)}."
-
     @cached_property
     def point_masses(self) -> Bools:
         """A score has a mass where its log-likelihood is not the limit from either side."""
         graph, (low, high) = self._graph, self.study.bounds
         data, point = graph.fitted(), trial_points(graph.flat, 1)
         below, at, above = (
-            graph.log_likelihood(*point, data | {"y": data["y"] + step * (high - low)})[0] for step in (-1e-9, 0, 1e-9)
+            graph.log_likelihood(*point, data | {"y": data["y"] + step * (high - low)})[0]
+            for step in (-1e-9, 0, 1e-9)
         )
         return ~np.isclose(below, at, rtol=1e-4, atol=1e-4) & ~np.isclose(above, at, rtol=1e-4, atol=1e-4)
 
@@ -247,7 +191,9 @@ class Custom(_GraphModel):
 
     def _engine(self) -> Engine[GraphParameters]:
         weights = self.inputs.weights
-        return GraphEngine(self._density, self, None if weights is None else (weights / weights.mean())[self.inputs.person])
+        return GraphEngine(
+            self._density, self, None if weights is None else (weights / weights.mean())[self.inputs.person]
+        )
 
     def engines(self) -> Mapping[str, Callable[[], Engine[GraphParameters]]]:
         return {"pymc": self._engine}
@@ -277,7 +223,9 @@ class Custom(_GraphModel):
         return np.concatenate(parts, axis=1)
 
     def coordinates(self) -> dict[str, Any]:
-        of_people = {dim: np.array(own) for along in self._person_labels.values() for dim, own in along.items()}
+        of_people = {
+            dim: np.array(own) for along in self._person_labels.values() for dim, own in along.items()
+        }
         return self.spec.layout.coordinates() | of_people
 
     def to_variables(self, parameters: GraphParameters, effects: Floats | None) -> Variables:

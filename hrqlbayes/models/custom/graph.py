@@ -16,6 +16,7 @@ from pytensor.graph.traversal import ancestors
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.engines.graph.flat import FlatGraph
 from hrqlbayes.errors import ModelError
+from hrqlbayes.models.custom.layout import trial_points
 from hrqlbayes.models.custom.rows import Rows
 
 #: Rows as the graph takes them, by their keys in `Rows.data`. "person" is always there.
@@ -48,6 +49,23 @@ class RowGraph:
 
     def along(self, dim: str, variables: Sequence[Any]) -> list[Any]:
         return [variable for variable in variables if dim in self.flat.dims(variable)]
+
+    def named(self) -> tuple[list[Any], list[Any]]:
+        """The variables along people, and those along neither people nor rows."""
+        flat, size = self.flat, len(self._fitted["person"])
+        variables = [
+            v for v in (*self.model.free_RVs, *self.model.deterministics) if "row" not in flat.dims(v)
+        ]
+        values = flat.function(flat.given(variables))(*trial_points(flat, 1))
+        of_people, of_all = [], []
+        for variable, value in zip(variables, values, strict=True):
+            # A deterministic without dims is known by its length.
+            bare = variable in self.model.deterministics and not flat.dims(variable)
+            if "person" in flat.dims(variable):
+                of_people.append(variable)
+            elif not (bare and {size, flat.people} & set(value.shape[1:])):
+                of_all.append(variable)
+        return of_people, of_all
 
     def _total(self, terms: Sequence[Any], dim: str) -> RowFunction:
         """The log-density of these terms, summed over all but one dimension."""

@@ -85,12 +85,14 @@ class GraphPredictor(Predictor):
         values = self._graph.log_prior(shared, effects, data or self._graph.fitted(slice(0)))
         if data is not None:
             starts = np.flatnonzero(np.diff(data["person"], prepend=-1))
-            values = values + np.add.reduceat(self._graph.log_likelihood(shared, effects, data), starts, axis=1)
+            values = values + np.add.reduceat(
+                self._graph.log_likelihood(shared, effects, data), starts, axis=1
+            )
         return values.reshape(sets, nodes, people)
 
     def _prior(self, free: Floats) -> quadrature.Normal:
         start = np.broadcast_to(self._graph.flat.start[1][:, 0], (len(free), 1, self._n_effects))
-        return quadrature.Normal.standard(start).fitted(partial(self._log_density, free, None), 8)
+        return quadrature.Normal.standard(start).fitted(partial(self._log_density, free, None), 8, longest=30)
 
     @cached_property
     def _population(self) -> _Nodes:
@@ -110,7 +112,11 @@ class GraphPredictor(Predictor):
     def _nodes(self, mean: str) -> _Nodes:
         check_choice("mean", mean, "population", "median_person")
         nodes = self._population
-        return nodes if mean == "population" else _Nodes(nodes.effects[..., -1:], nodes.factors[:, -1:], np.ones(1))
+        return (
+            nodes
+            if mean == "population"
+            else _Nodes(nodes.effects[..., -1:], nodes.factors[:, -1:], np.ones(1))
+        )
 
     def _own(self, people: Ints, sets: slice = slice(None)) -> Floats:
         if not self._n_effects:
@@ -125,7 +131,9 @@ class GraphPredictor(Predictor):
 
     # Averages
 
-    def _at(self, average: _Average, nodes: _Nodes, cases: Ints, points: Ints, sets: Ints) -> Iterator[Floats]:
+    def _at(
+        self, average: _Average, nodes: _Nodes, cases: Ints, points: Ints, sets: Ints
+    ) -> Iterator[Floats]:
         """Runs of sets of the mean at pairs of a person and a node, each of shape (sets, cases, points)."""
         people, node = np.divmod(points, len(nodes.shares))
         used, index = np.unique(node, return_inverse=True)
@@ -136,7 +144,9 @@ class GraphPredictor(Predictor):
             try:
                 values = self._graph.mean(self._free[some], nodes.effects[some][:, :, used], data)
             except IndexError as error:
-                raise ModelError(f"The model's `mean` has no value for some of these rows: {error}") from error
+                raise ModelError(
+                    f"The model's `mean` has no value for some of these rows: {error}"
+                ) from error
             yield values.reshape(len(some), len(cases), -1) * nodes.factors[some][:, None, node]
 
     def _sum(self, average: _Average, nodes: _Nodes, rule: Cubature, cases: Ints, sets: Ints) -> Floats:
@@ -157,7 +167,9 @@ class GraphPredictor(Predictor):
         cases, rule = _spread(total, _PILOT_CASES), self._rules.get(key)
         for _ in range(4):
             if rule is not None:
-                misses = np.abs(self._sum(average, nodes, rule, checked, np.array([sets // 2]))[:, 0] - expected)
+                misses = np.abs(
+                    self._sum(average, nodes, rule, checked, np.array([sets // 2]))[:, 0] - expected
+                )
                 if misses.max() <= 3 * self._tolerance:
                     self._rules[key] = rule
                     return rule
@@ -218,7 +230,9 @@ class GraphPredictor(Predictor):
             rows["X"] = np.hstack([leading[case], rows["X"]])
             return rows | {key: values[case] for key, values in by_case.items()}
 
-        return _Average(len(cell), np.eye(1, size + 1, size)[0] if over.pooled else np.append(over.shares, 0), data)
+        return _Average(
+            len(cell), np.eye(1, size + 1, size)[0] if over.pooled else np.append(over.shares, 0), data
+        )
 
     def mean(self, cases: Cases, over: People | None = None, mean: Mean = "population") -> Floats:
         over, total = over or People.anyone(), len(cases.covariates)
@@ -260,7 +274,9 @@ class GraphPredictor(Predictor):
         estimates = thinned.mean(cases).mean(axis=1)
         if self._n_effects and len(seen):
             data = self._rows(cases, People.anyone()).data(seen, 0 * seen) | {"person": np.arange(len(seen))}
-            estimates[seen] = self._graph.mean(self._free[sets], self._own(person[seen], sets), data).mean(axis=0)
+            estimates[seen] = self._graph.mean(self._free[sets], self._own(person[seen], sets), data).mean(
+                axis=0
+            )
         return estimates
 
     # The likelihood
@@ -275,16 +291,28 @@ class GraphPredictor(Predictor):
         people, data["person"] = np.unique(data["person"], return_inverse=True)
         if not self._n_effects:
             starts = np.flatnonzero(np.diff(data["person"], prepend=-1))
-            return np.add.reduceat(self._graph.log_likelihood(self._free, self._own(people), data), starts, axis=1).T
+            return np.add.reduceat(
+                self._graph.log_likelihood(self._free, self._own(people), data), starts, axis=1
+            ).T
         middle = np.median(self._free, axis=0, keepdims=True)
         start = quadrature.Normal(*(part.repeat(len(people), axis=1) for part in self._prior(middle)))
-        start = start.fitted(partial(self._log_density, middle, data), 6)
+        log_density = partial(self._log_density, middle, data)
+        start = start.fitted(log_density, 6, longest=2)
+        for _ in range(3):
+            start = start.matched(log_density, quadrature.rule(self._n_effects, quadrature.POPULATION))[1]
+        rule = quadrature.rule(self._n_effects, quadrature.LIKELIHOOD)
         values = np.empty((len(people), len(self._free)))
-        for sets in blocks(len(self._free), len(rows) * 3**self._n_effects):
-            free = self._free[sets]
-            log_density = partial(self._log_density, free, data)
-            normal = quadrature.Normal(*(part.repeat(len(free), axis=0) for part in start))
-            values[:, sets] = normal.fitted(log_density, 2).log_integral(log_density).T
+        for block in blocks(len(self._free), len(rows) * len(rule.nodes) // 4):
+            sets = np.arange(len(self._free))[block]
+            normal = quadrature.Normal(*(part.repeat(len(sets), axis=0) for part in start))
+            for _ in range(8):  # A set is done once the nodes were about right for everyone.
+                found, normal, change = normal.matched(
+                    partial(self._log_density, self._free[sets], data), rule
+                )
+                values[:, sets], again = found.T, change.max(axis=1) > 0.4
+                sets, normal = sets[again], quadrature.Normal(*(part[again] for part in normal))
+                if not len(sets):
+                    break
         return values
 
     def by_person(self, rows: Bools | None = None, choices: Bools | None = None) -> Iterator[Floats]:

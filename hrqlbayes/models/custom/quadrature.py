@@ -1,6 +1,7 @@
 """Integrals over a person's effects, for a density that is known only by its values.
 
-The nodes follow a normal that is fitted to the log-density by least squares, which is exact for a normal.
+The nodes follow a normal. It is first fitted to the log-density by least squares, which finds a density of any
+place and scale. It then takes the density's own mean and covariance, which is safe where that has several humps.
 
 Source: Naylor and Smith (1982), Applications of a method for the efficient computation of posterior
 distributions, Applied Statistics 31.
@@ -12,7 +13,7 @@ from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import logsumexp, ndtri
+from scipy.special import ndtri
 
 from hrqlbayes._types import Floats
 
@@ -68,7 +69,8 @@ class Normal(NamedTuple):
     def points(self, nodes: Floats) -> Floats:
         return self.mean[:, None] + np.moveaxis(self.root @ nodes.T, -1, 1)
 
-    def fitted(self, log_density: LogDensity, steps: int) -> "Normal":
+    def fitted(self, log_density: LogDensity, steps: int, longest: float) -> "Normal":
+        """The normal after some steps, none longer than `longest` SDs."""
         now, effects = self, self.mean.shape[-1]
         scouts = rule(effects, SCOUTING)
         for _ in range(steps):
@@ -81,7 +83,7 @@ class Normal(NamedTuple):
             precision = -curvature.reshape(now.root.shape)
             sizes, axes = np.linalg.eigh(precision) if effects > 1 else (precision[..., 0], np.ones(1))
             scaled = axes / np.sqrt(np.clip(sizes, 1 / 16, 1e4))[..., None, :]
-            step = np.clip(np.matvec(scaled, np.vecmat(slope, scaled)), -30, 30)
+            step = np.clip(np.matvec(scaled, np.vecmat(slope, scaled)), -longest, longest)
             now = Normal(now.mean + np.matvec(now.root, step), now.root @ scaled)
         return now
 
@@ -93,5 +95,19 @@ class Normal(NamedTuple):
         values = np.nan_to_num(log_density(self.points(own.nodes)), nan=-np.inf, neginf=-np.inf)
         return values + of_nodes[:, None] + volume[:, None]
 
-    def log_integral(self, log_density: LogDensity) -> Floats:
-        return logsumexp(self.log_masses(log_density, rule(self.mean.shape[-1], LIKELIHOOD)), axis=1)
+    def matched(self, log_density: LogDensity, own: Rule) -> tuple[Floats, "Normal", Floats]:
+        """The log of each integral; the normal with the density's moments; and how far off this one was."""
+        masses = np.moveaxis(self.log_masses(log_density, own), 1, -1)
+        top = np.maximum(masses.max(axis=-1, keepdims=True), -1e300)
+        shares = np.exp(masses - top) + 1e-300
+        total = shares.sum(axis=-1, keepdims=True)
+        shares /= total
+        mean, effects = shares @ own.nodes, own.nodes.shape[1]
+        squares = (own.nodes[:, :, None] * own.nodes[:, None]).reshape(len(own.nodes), -1)
+        covariance = (shares @ squares).reshape(self.root.shape) - mean[..., None] * mean[..., None, :]
+        # Mass that falls on one node would leave no spread.
+        covariance = 0.9 * covariance + 0.1 * np.eye(effects)
+        root = np.linalg.cholesky(covariance) if effects > 1 else np.sqrt(covariance)
+        change = np.abs(mean).max(axis=-1) / 2 + np.abs(np.log(np.diagonal(root, 0, -2, -1))).max(axis=-1)
+        better = Normal(self.mean + np.matvec(self.root, mean), self.root @ root)
+        return (np.log(total) + top)[..., 0], better, change

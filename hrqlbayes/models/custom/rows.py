@@ -1,5 +1,6 @@
 """The data that a user's function is given."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -74,7 +75,9 @@ class Rows:
     @property
     def time(self) -> Any:
         if not isinstance(self._inputs, ScoreInputs) or self._inputs.study.visit_times is None:
-            raise ModelError("rows.time needs scores with the visits' times. Give them to read_scores as visits=.")
+            raise ModelError(
+                "rows.time needs scores with the visits' times. Give them to read_scores as visits=."
+            )
         return self._data("time", self._inputs.study.visit_times[self._inputs.visit].astype(np.float64))
 
     def __getitem__(self, name: str) -> Any:
@@ -111,10 +114,12 @@ class Rows:
     def give_to(self, function: Function) -> None:
         """Run a user's function inside the model."""
         if not callable(function):
-            raise ModelError(f"A model is written as a function of `rows`, not as a {type(function).__name__}.")
+            raise ModelError(
+                f"A model is written as a function of `rows`, not as a {type(function).__name__}."
+            )
         try:
             with self.model:
-                function(self)
+                function(self) if inspect.signature(function).parameters else function()  # type: ignore[call-arg]
         except HrqlError:
             raise
         except Exception as error:
@@ -129,7 +134,9 @@ def as_numbers(values: pd.Series, column: pd.Series) -> Any:
     if not isinstance(column.dtype, pd.CategoricalDtype):
         numbers = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(np.float64)
         if not np.isfinite(numbers).all():
-            raise DataError(f"{column.name!r} needs numbers, not {listing(values[~np.isfinite(numbers)].unique())}.")
+            raise DataError(
+                f"{column.name!r} needs numbers, not {listing(values[~np.isfinite(numbers)].unique())}."
+            )
         return numbers
     codes = column.cat.categories.get_indexer(values.astype(object)).astype(np.int64)
     if (codes < 0).any():

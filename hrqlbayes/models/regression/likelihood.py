@@ -1,7 +1,6 @@
 """The log-likelihood of a regression by point and by person, a few rows at a time."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,8 +48,9 @@ def _of_scores(design: Design, p: Parameters, rows: Ints) -> Floats:
     from hrqlbayes.engines.compiled.quadrature import person_log_likelihood
 
     eta, dispersion = design.fitted_predictor(p, rows), design.fitted_dispersion(p, rows)
-    some: Any = rows
-    return person_log_likelihood(design.additive.subset(some), eta.T, dispersion.T, p.cuts, p.person).T
+    loadings = design.loadings(p, rows)[0].T if design.scaled else None
+    problem = design.additive.subset(rows)
+    return person_log_likelihood(problem, eta.T, dispersion.T, p.cuts, p.person, loadings=loadings).T
 
 
 def by_person(design: Design, p: Parameters, rows: Bools | None, choices: Bools | None) -> Iterator[Floats]:
