@@ -34,7 +34,8 @@ def custom_model(
         `person` are person effects, which population means integrate out. The others, but for those along
         `row`, are the rows of `summary()`.
     covariates : str or list of str, optional
-        The covariates of `rows.X`, as for `beta_regression`. For scores the default is visit, or visit by arm.
+        The covariates of `rows.X`, as for `beta_regression`. For scores the default is visit, or visit by
+        arm.
     state_terms, merge_levels : optional
         Valuations: the state terms of `rows.X`, as for `beta_regression`.
 

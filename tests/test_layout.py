@@ -18,7 +18,7 @@ LAYERS = [
     ["models"],
     ["results"],
     ["model"],
-    ["regression", "custom"],
+    ["regression", "custom", "choice"],
     ["reporting"],
     ["__init__", "__main__"],
 ]

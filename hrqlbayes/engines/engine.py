@@ -56,6 +56,10 @@ class Engine[P](ABC):
     def parameters(self, x: Floats, seed: int = 0) -> P:
         """Rows of draws as the model's parameters."""
 
+    def worth_retrying(self, checks: Any) -> bool:
+        """Whether a further attempt could pass the `mcmc.Checks` that this one failed."""
+        return True
+
     def fold_monitor(self, left_out: Bools) -> Callable[[Floats], Floats] | None:
         """A quick stand-in for the prediction of these rows: from draws to one column. None for no such."""
         return None

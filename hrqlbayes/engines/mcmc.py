@@ -162,5 +162,7 @@ def sample(
             # No further attempt can make a run that is too short for the checks pass them.
             if enough(checks) or chains * draws < MIN_ESS or draws < _FEWEST_TO_RETRY:
                 break
+            if not engine.worth_retrying(checks):
+                break
     assert x is not None
     return Run(x, effects, statistics, checks, tuple(attempts))

@@ -1,16 +1,16 @@
 """What a model is, apart from how it is fitted."""
 
 import copy
-from functools import cached_property
-from hrqlbayes.arguments import check_choice
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Bools, Floats
+from hrqlbayes.arguments import check_choice
 from hrqlbayes.caveats import FAILED_CHECK, Caveat
 from hrqlbayes.data.study import Study
 from hrqlbayes.display import count

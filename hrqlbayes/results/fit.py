@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import pandas as pd
+
+from hrqlbayes.arguments import check_choice
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.errors import ModelError
 from hrqlbayes.results.base_fit import BaseFit
@@ -10,6 +13,7 @@ from hrqlbayes.results.checks.cross_validation import cross_validate
 from hrqlbayes.results.checks.predictive import predictive_check
 from hrqlbayes.results.checks.residuals import errors, person_effects, residuals
 from hrqlbayes.results.odds_ratios import odds_ratios
+from hrqlbayes.results.sandwich import robust_summary
 from hrqlbayes.results.scores.answers import ScoreAnswers
 from hrqlbayes.results.storage import save
 from hrqlbayes.results.valuations.answers import ValuationAnswers
@@ -38,6 +42,15 @@ class Fit(BaseFit):
         if name == "with_log_likelihood":
             raise NotOfferedError(f"A fit by {self.method} has no draws. Use sample().")
         return object.__getattribute__(self, name)
+
+    def _summary(self, table: pd.DataFrame, robust: bool) -> pd.DataFrame:
+        """The model's own table as `summary` gives it."""
+        check_choice("robust", robust, True, False)
+        if robust:
+            return robust_summary(self, table)
+        if self.data.weights is None:
+            return self.annotate(table)
+        return self.annotate(table, "These SDs ignore the survey weights' effect. Use summary(robust=True).")
 
     criteria = criteria
     errors = errors

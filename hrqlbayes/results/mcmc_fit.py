@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Bools, Floats
-from hrqlbayes.arguments import check_choice, check_int
+from hrqlbayes.arguments import check_int
 from hrqlbayes.engines import mcmc
 from hrqlbayes.engines.engine import Engine
 from hrqlbayes.engines.nuts import Settings
@@ -32,12 +32,6 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 MAX_VALUES = 2_000_000_000
-
-
-def _engine(definition: Definition, name: str) -> Engine:
-    engines = definition.engines()
-    check_choice("engine", name, "auto", *engines)
-    return next(iter(engines.values()))() if name == "auto" else engines[name]()
 
 
 def _reported(definition: Definition, engine: Engine, x: Floats) -> Floats:
@@ -133,7 +127,7 @@ class MCMCFit(Fit):
         draws, chains = check_int("draws", draws, 4, 10**6), check_int("chains", chains, 1, 256)
         tune = None if tune is None else check_int("tune", tune, 1, 10**6)
         cores = None if cores is None else check_int("cores", cores, 1, 4096)
-        sampler = _engine(definition, engine)
+        sampler = definition.engine(engine)
         count, people = sampler.effects_shape
         if (values := draws * chains * (sampler.size + count * people)) > MAX_VALUES:
             raise ModelError(
@@ -161,11 +155,31 @@ class MCMCFit(Fit):
         )
         return fit.warn_if_unconverged()
 
-    def summary(self) -> pd.DataFrame:
-        """By term: the posterior mean, SD and 95% equal-tailed interval, R-hat, and bulk and tail ESS."""
+    def summary(self, *, robust: bool = False) -> pd.DataFrame:
+        """The posterior of each parameter.
+
+        Parameters
+        ----------
+        robust : bool
+            Give sandwich SDs and intervals over people, or over clusters where the study declares them.
+            They hold even where the model's variances are wrong, and allow for survey weights.
+
+        Returns
+        -------
+        DataFrame
+            By term: the mean, SD and 95% equal-tailed interval, R-hat, and bulk and tail ESS.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> fit = hb.linear_regression(hb.load_example("sf6d")).sample(seed=1)
+        >>> list(fit.summary().columns[:4])
+        ['estimate', 'sd', 'lower', 'upper']
+        """
         checks = self.diagnostics().table
         table = self.uncertainty.table(self.definition.reported(self.parameters).T, checks.index)
-        return self.annotate(pd.concat([table, checks], axis=1))
+        table[checks.columns] = checks
+        return self._summary(table, robust)
 
     def chain_draws(self) -> Floats:
         """The draws of the rows of `summary()`, shape (chains, draws, rows)."""
@@ -184,7 +198,7 @@ class MCMCFit(Fit):
         )
 
     def refitter(self) -> Refitter:
-        return _Fold(self.definition, _engine(self.definition, self.engine), self.seed)
+        return _Fold(self.definition, self.definition.engine(self.engine), self.seed)
 
     def _details(self) -> list[str]:
         return [f"{self.chains} × {self.draws:,} draws, seed {self.seed}."]
@@ -220,7 +234,6 @@ class MCMCFit(Fit):
                 {name: (by, _frozen(values)) for name, values in self.statistics.items()},
                 steps,
                 {
-                    "inference_library": "nutpie",
                     "engine": self.engine,
                     "seed": self.seed,
                     "attempts": attempts,

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from hrqlbayes._table import with_notes
 from hrqlbayes._types import Bools, Floats
 from hrqlbayes.display import count
 from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays
@@ -117,10 +118,28 @@ class MLFit(WaldFit):
         of_dispersion = f"log_{self._design.family.dispersion_name}:"
         return [*super()._tested, *(name for name in self._design.names if name.startswith(of_dispersion))]
 
-    def summary(self) -> pd.DataFrame:
-        """By term: the estimate, its standard error (`sd`) and a 95% Wald interval.
+    def summary(self, *, robust: bool = False) -> pd.DataFrame:
+        """The estimate of each parameter.
 
         The intervals of SDs, φ and θ are symmetric on the log scale, and that of a correlation on Fisher's.
+
+        Parameters
+        ----------
+        robust : bool
+            Give sandwich SDs and intervals over people, or over clusters where the study declares them.
+            They hold even where the model's variances are wrong, and allow for survey weights.
+
+        Returns
+        -------
+        DataFrame
+            By term: the estimate, its standard error (`sd`) and a 95% Wald interval.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+        >>> list(fit.summary().columns[:4])
+        ['estimate', 'sd', 'lower', 'upper']
         """
         design, index = self._design, pd.Index(self._design.names, name="term")
         values = design.reported(self.parameters).T
@@ -130,7 +149,7 @@ class MLFit(WaldFit):
             rows = index.isin(names)
             table.iloc[rows] = self.uncertainty.summarise(values[rows], within)
         table.iloc[index.isin(_on_boundary(design, self._maximum)), 1:] = np.nan
-        return self.annotate(table, *self._diagnostics.notes)
+        return self._summary(with_notes(table, self._diagnostics.notes), robust)
 
     def likelihood_criteria(self) -> pd.Series:
         """`logLik`, `AIC`, `BIC` (which counts people) and `pseudo_R2`, on the scores' own scale.
@@ -158,7 +177,17 @@ class MLFit(WaldFit):
         constant = IndexedMatrix(np.ones((1, 1)), np.zeros(len(design.y), dtype=np.int64))
         repeated = len(design.people) < len(design.y)
         family = Normal(self.data.bounds, None)
-        null = maximize(ModelArrays(family, design.y, design.person, (constant,), constant, int(repeated)))
+        null = maximize(
+            ModelArrays(
+                family=family,
+                y=design.y,
+                person=design.person,
+                parts=(constant,),
+                dispersion=constant,
+                effects=int(repeated),
+                weights=design.additive.weights,
+            )
+        )
         return float(null.log_likelihood) if null.converged else math.nan
 
     def refit(self, definition: Regression) -> Self:

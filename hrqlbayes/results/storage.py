@@ -11,7 +11,7 @@ import pandas as pd
 
 from hrqlbayes.data.study import Study
 from hrqlbayes.errors import StorageError
-from hrqlbayes.results import kinds
+from hrqlbayes.results import extensions, kinds, migrations
 from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.netcdf import PathLike, as_storage_error, read_tree, versions, write_tree
 
@@ -62,6 +62,7 @@ def save(fit: BaseFit, path: PathLike) -> None:
     path
         By custom it ends in ".nc". An existing file is replaced only once the new one is whole.
     """
+    extensions.check_extension(path, "NetCDF")
     study, tables = fit.data.to_parts()
     meta = {
         "model": fit.definition.kind,
@@ -113,6 +114,7 @@ def load(path: PathLike, *, model: Any = None) -> Any:
     if kind not in ("fit", "value_set"):
         raise StorageError(f"{path} holds a {kind!r}, which this release does not know. Upgrade hrqlbayes.")
     with as_storage_error(path, "cannot be loaded."):
+        meta = migrations.migrate(kind, meta)
         return (
             _restore_fit(meta, groups, model) if kind == "fit" else value_set.ValueSet.restore(meta, groups)
         )

@@ -23,7 +23,7 @@ def answers(stored):
         tables = {"prediction": stored.table.loc[STATES]}
     else:
         new = STATES if isinstance(stored.data, hb.Valuations) else pd.DataFrame(PEOPLE)
-        tables = {"prediction": stored.predict(new), "summary": stored.summary()}
+        tables = {"prediction": stored.predict(new, robust=False), "summary": stored.summary()}
     return {name: table[["estimate", "sd"]].fillna(0).to_numpy().tolist() for name, table in tables.items()}
 
 

@@ -1,7 +1,6 @@
 """NUTS on a PyMC graph, under Laplace's change of variables."""
 
 import copy
-from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -30,7 +29,8 @@ class Reader[P](Protocol):
 
 def density_of(graph: FlatGraph) -> Density:
     """The density with a weight for each point along `row`, and then for each along `choice_row`."""
-    model, weighted, at = graph.model, {}, 0
+    model, at = graph.model, 0
+    weighted: dict[str, slice] = {}
     for dim in ("row", "choice_row"):
         span = slice(at, at := at + len(model.coords.get(dim, ())))
         terms = (*model.observed_RVs, *model.potentials)
@@ -59,7 +59,9 @@ class GraphEngine[P](Engine[P]):
             )
         if self._near is None:  # Folds start from the whole study's fit, and so stay in its mode.
             self._near = laplace.rough_normal(self._density, self._weights).mean
-        kept: Floats = np.concatenate([rows, np.ones(len(self._weights) - len(rows)) if choices is None else choices])
+        kept: Floats = np.concatenate(
+            [rows, np.ones(len(self._weights) - len(rows)) if choices is None else choices]
+        )
         fold = copy.copy(self)
         fold._weights = self._weights * kept
         return fold

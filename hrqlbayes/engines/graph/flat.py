@@ -16,7 +16,9 @@ from hrqlbayes.errors import ModelError
 
 def tidied(outputs: Any) -> Any:
     """The graph made stable, with a log-density of -inf, and no error, for an invalid parameter."""
-    return rewrite_graph(outputs, include=("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch"))
+    return rewrite_graph(
+        outputs, include=("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
+    )
 
 
 class FlatGraph:
@@ -123,6 +125,9 @@ class FlatGraph:
             transform = self.model.rvs_to_transforms[rv]
             values.append(rv if transform is None else transform.forward(rv, *rv.owner.inputs))
         singles = {rv: rv.type() for rv in free}
-        batches = {single: pt.tensor(dtype=single.dtype, shape=(None, *single.type.shape)) for single in singles.values()}
+        batches = {
+            single: pt.tensor(dtype=single.dtype, shape=(None, *single.type.shape))
+            for single in singles.values()
+        }
         program = Program(list(batches.values()), vectorize_graph(clone_replace(values, singles), batches))
         return self.joined(dict(zip(free, program(*(draws[rv.name] for rv in free)), strict=True)))

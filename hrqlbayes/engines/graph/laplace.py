@@ -56,7 +56,10 @@ def _climb(gradient: _Gradient, start: Floats, signs: Floats) -> RoughNormal:
     for _ in range(_ROUNDS if np.isfinite(now.bound) else 0):  # Each round has the scales of the one before.
         found = minimize(loss, still, (now,), "L-BFGS-B", jac=True, options={"maxiter": 25, "maxcor": 6})
         shift, growth = np.split(found.x, 2)
-        gain, now = -found.fun - now.bound, RoughNormal(-found.fun, now.mean + now.sd * shift, now.sd * np.exp(growth))
+        gain, now = (
+            -found.fun - now.bound,
+            RoughNormal(-found.fun, now.mean + now.sd * shift, now.sd * np.exp(growth)),
+        )
         if gain < 0.5:
             break
     return now

@@ -4,10 +4,11 @@ The shared parameters are x = centre + δ, with δ = root z. Given them, each ef
 normal, with the precision of the data plus that of the prior:
 
     precision = own exp(own_slope · δ) + prior exp(prior_slope · δ)
-    effect = origin + origin_slope · δ + exp(pull_slope · δ) (pull + coupling · δ) / precision + w / √precision
+    effect = origin + origin_slope · δ + exp(pull_slope · δ) (pull + coupling · δ) / precision
+             + w / √precision
 
-w mixes the person's own z, to follow the correlation of their effects. This is exact for a linear mixed model,
-centred or not. Any such map leaves the posterior as it is; a poor one only slows the sampler.
+w mixes the person's own z, to follow the correlation of their effects. This is exact for a linear mixed
+model, centred or not. Any such map leaves the posterior as it is; a poor one only slows the sampler.
 
 Source: Kleppe (2019), Dynamically rescaled Hamiltonian Monte Carlo for Bayesian hierarchical models, JCGS 28.
 """

@@ -29,8 +29,8 @@ def check_names(rows: Rows, inputs: Inputs) -> None:
         raise ModelError("`y` must have observed=rows.y, so that other rows can be put in its place.")
     if observed is not rows.data["y"] and not np.array_equal(observed.eval(mode="FAST_COMPILE"), inputs.y):
         raise ModelError(
-            "`y` must observe the scores as they are, since likelihoods and means are on their scale. Transform "
-            "the distribution instead, with pm.CustomDist(..., dist=)."
+            "`y` must observe the scores as they are, since likelihoods and means are on their scale. "
+            "Transform the distribution instead, with pm.CustomDist(..., dist=)."
         )
     if "mean" not in model.named_vars:
         raise ModelError(
@@ -52,8 +52,9 @@ def check_terms(rows: Rows) -> None:
     for rv in model.free_RVs:
         if "row" in model.named_vars_to_dims.get(rv.name, ()):
             raise ModelError(
-                f"{rv.name!r} is a free variable along `row`, so it would be unknown for any new row. Integrate "
-                "it out of the likelihood, as pm.StudentT does for a scale and pm.Mixture for a class."
+                f"{rv.name!r} is a free variable along `row`, so it would be unknown for any new row. "
+                "Integrate it out of the likelihood, as pm.StudentT does for a scale and pm.Mixture for a "
+                "class."
             )
     for term in (*model.observed_RVs, *model.potentials):
         own = model.rvs_to_values.get(term, term)
@@ -97,9 +98,9 @@ def check_rows(graph: RowGraph, inputs: Inputs) -> None:
         values = _evaluated(function, label, graph, size)
         if not _agrees(lambda: function(shared, effects, data), values[:, some]):  # noqa: B023
             raise ModelError(
-                f"{label} changes for a row when the other rows change, so it cannot serve for new rows. Take "
-                "all that varies by row from `rows`. Take a centre or a scale as a plain number, such as "
-                "study.frame['age'].mean(), and not as rows['age'].mean()."
+                f"{label} changes for a row when the other rows change, so it cannot serve for new rows. "
+                "Take all that varies by row from `rows`. Take a centre or a scale as a plain number, such "
+                "as study.frame['age'].mean(), and not as rows['age'].mean()."
             )
         people, index = np.unique(data["person"], return_inverse=True)
         own = effects[:, :, people[::-1]] if effects.size else effects
@@ -117,8 +118,9 @@ def check_rows(graph: RowGraph, inputs: Inputs) -> None:
         prior = _evaluated(graph.log_prior, "The prior of the person effects", graph, effects.shape[2])
         if not _agrees(lambda: graph.log_prior(shared, effects[:, :, -2:], data), prior[:, -2:]):
             raise ModelError(
-                "The person effects must be independent, with the same prior for everyone, since a population "
-                "mean is over new people. Let covariates act in `mean`, through rows.X or rows['column']."
+                "The person effects must be independent, with the same prior for everyone, since a "
+                "population mean is over new people. Let covariates act in `mean`, through rows.X or "
+                "rows['column']."
             )
 
 
@@ -133,6 +135,6 @@ def check_columns(columns: dict[str, pd.Series], inputs: Inputs) -> None:
             of_state.append(name)
     if of_state and len(inputs.state_labels) < len(inputs.y):
         raise ModelError(
-            f"`mean` uses {listing(of_state)}, which describes the state and so would be unknown for the states "
-            "that nobody valued. Work it out from rows.levels."
+            f"`mean` uses {listing(of_state)}, which describes the state and so would be unknown for the "
+            "states that nobody valued. Work it out from rows.levels."
         )

@@ -1,11 +1,11 @@
 """A few points that average a function as thousands do.
 
-A population mean is a sum over every pattern of covariates and every node of the person effects, for each state
-and each draw. A handful of those points, suitably weighted, give the same sum. They are found on some draws,
-and checked on others.
+A population mean is a sum over every pattern of covariates and every node of the person effects, for each
+state and each draw. A handful of those points, suitably weighted, give the same sum. They are found on some
+draws, and checked on others.
 
-Source: Hernández, Caicedo and Ferrer (2017), Dimensional hyper-reduction of nonlinear finite element models via
-empirical cubature, Computer Methods in Applied Mechanics and Engineering 313.
+Source: Hernández, Caicedo and Ferrer (2017), Dimensional hyper-reduction of nonlinear finite element models
+via empirical cubature, Computer Methods in Applied Mechanics and Engineering 313.
 """
 
 from typing import NamedTuple

@@ -3,10 +3,9 @@
 They cannot change what is there, so the regression's own predictor still serves.
 """
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -21,10 +20,10 @@ from hrqlbayes.models.custom.layout import Layout
 from hrqlbayes.models.custom.options import GraphOptions, as_functions, fingerprint, written
 from hrqlbayes.models.custom.rows import Function, Rows, name_of
 from hrqlbayes.models.definition import Definition, Variables
+from hrqlbayes.models.graph_engine import NamedDraws, graph_engine
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.predictor import Predictor
 from hrqlbayes.models.regression.definition import Regression
-from hrqlbayes.models.graph_engine import NamedDraws, graph_engine
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +81,8 @@ class Extended(Definition[ExtendedParameters]):
         added = set(model.named_vars) - before - {variable.name for variable in rows.data.values()}
         if not added:
             raise ModelError(
-                f"{name_of(self.functions[-1])} added nothing to the model. Add a variable inside it, such as "
-                "pm.Normal('trial', rows['beta'][1], 0.02, observed=-0.05)."
+                f"{name_of(self.functions[-1])} added nothing to the model. Add a variable inside it, such "
+                "as pm.Normal('trial', rows['beta'][1], 0.02, observed=-0.05)."
             )
         contract.check_terms(rows)
         return model, added
@@ -144,12 +143,9 @@ class Extended(Definition[ExtendedParameters]):
         return self._built()[0]
 
     @cached_property
-    def _engine(self) -> Engine[Any]:
-        return graph_engine(self._draws)
-
-    def engines(self) -> Mapping[str, Callable[[], Engine[ExtendedParameters]]]:
+    def _graph_engine(self) -> Engine[Any]:
         self._need_code()
-        return {"pymc": partial(copy.copy, self._engine)}
+        return graph_engine(self._draws)
 
     def coordinates(self) -> dict[str, Any]:
         return self.spec.layout.coordinates() | self.base.coordinates()

@@ -54,8 +54,8 @@ class GraphOptions:
         alike = self.layout == stored.layout and len(self.fingerprint) == len(stored.fingerprint)
         if not (alike and np.allclose(self.fingerprint, stored.fingerprint, rtol=1e-6)):
             raise ModelError(
-                f"model= is not the model that was fitted ({', '.join(stored.functions)}): its variables, priors, "
-                "likelihood or mean differ. Give the function as it was, or fit the new one."
+                f"model= is not the model that was fitted ({', '.join(stored.functions)}): its variables, "
+                "priors, likelihood or mean differ. Give the function as it was, or fit the new one."
             )
 
 

@@ -1,7 +1,8 @@
 """Integrals over a person's effects, for a density that is known only by its values.
 
-The nodes follow a normal. It is first fitted to the log-density by least squares, which finds a density of any
-place and scale. It then takes the density's own mean and covariance, which is safe where that has several humps.
+The nodes follow a normal. It is first fitted to the log-density by least squares, which finds a density of
+any place and scale. It then takes the density's own mean and covariance, which is safe where that has several
+humps.
 
 Source: Naylor and Smith (1982), Applications of a method for the efficient computation of posterior
 distributions, Applied Statistics 31.

@@ -94,8 +94,8 @@ class Rows:
         if fitted.isna().any():
             rows = study.source_rows[inputs.positions][fitted.isna()]
             raise DataError(
-                f"{study.source}: rows[{name!r}] is missing in row {listing(rows.tolist())}. Leave those rows "
-                "out with study.exclude(), or name the column in covariates= too, which drops them."
+                f"{study.source}: rows[{name!r}] is missing in row {listing(rows.tolist())}. Leave those "
+                "rows out with study.exclude(), or name the column in covariates= too, which drops them."
             )
         if isinstance(column.dtype, pd.CategoricalDtype):
             column = column.cat.set_categories(fitted.cat.remove_unused_categories().cat.categories)

@@ -13,6 +13,7 @@ from hrqlbayes.arguments import check_choice
 from hrqlbayes.display import count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.criteria import Pointwise, information_criteria, pareto_limit, pointwise
+from hrqlbayes.models.inputs import Inputs, ValuationInputs
 from hrqlbayes.models.predictor import Predictor
 from hrqlbayes.native.libraries import one_blas_thread
 from hrqlbayes.results.base_fit import BaseFit
@@ -32,8 +33,23 @@ class Scored(NamedTuple):
 _scored: WeakKeyDictionary[BaseFit, dict[str, Scored]] = WeakKeyDictionary()
 
 
-def _log_likelihood(predictor: Predictor, unit: str) -> Iterator[Floats]:
-    return predictor.by_person() if unit == "person" else predictor.by_observation()
+def _weights(inputs: Inputs, unit: str) -> Floats | None:
+    """The survey weight of each point."""
+    if (weights := inputs.study.weights) is None:
+        return None
+    if unit == "person":
+        return weights.loc[inputs.everyone].to_numpy()
+    people = inputs.people[inputs.person]
+    if isinstance(inputs, ValuationInputs) and inputs.choices is not None:
+        people = people.append(pd.Index(inputs.choices[inputs.study.person]))
+    return weights.loc[people].to_numpy()
+
+
+def _log_likelihood(predictor: Predictor, unit: str, weights: Floats | None) -> Iterator[Floats]:
+    at = 0
+    for chunk in predictor.by_person() if unit == "person" else predictor.by_observation():
+        yield chunk if weights is None else chunk * weights[at : at + len(chunk), None]
+        at += len(chunk)
 
 
 def scored_points(fit: BaseFit, unit: str) -> Scored:
@@ -41,13 +57,16 @@ def scored_points(fit: BaseFit, unit: str) -> Scored:
     known = _scored.setdefault(fit, {})
     if unit not in known:
         totals, parts = np.zeros(len(fit.parameters)), []
+        weights = _weights(fit.inputs, unit)
         ess = fit.diagnostics().table["ess_bulk"].mean()
         r_eff = ess / len(totals) if ess > 0 else 1.0
         with one_blas_thread():
-            for chunk in _log_likelihood(fit.predictor, unit):
+            for chunk in _log_likelihood(fit.predictor, unit, weights):
                 parts.append(pointwise(chunk, r_eff))
                 totals += chunk.sum(axis=0)
-            plug_in = sum(float(chunk.sum()) for chunk in _log_likelihood(fit.predictor.plug_in(), unit))
+            plug_in = sum(
+                float(chunk.sum()) for chunk in _log_likelihood(fit.predictor.plug_in(), unit, weights)
+            )
         known[unit] = Scored(Pointwise.concatenate(parts), plug_in, totals)
     return known[unit]
 
@@ -82,12 +101,18 @@ def criteria(fit: BaseFit, *, unit: str = "observation") -> pd.Series:
     check_choice("unit", unit, "observation", "person")
     if fit.method == "GEE":
         raise ModelError("A GEE has no likelihood, so it has no criteria. Use errors() or cross_validate().")
+    notes = fit.caveats
+    if fit.data.weights is not None:
+        notes = [
+            "These are of the weighted likelihood, and are only a rough guide to the better model.",
+            *notes,
+        ]
     if fit.method == "ML":
-        return with_notes(fit.likelihood_criteria(), fit.caveats)  # type: ignore[attr-defined]
+        return with_notes(fit.likelihood_criteria(), notes)  # type: ignore[attr-defined]
     scored = scored_points(fit, unit)
     figures = pd.Series(information_criteria(scored.points, scored.plug_in)).drop("p_LOO")
     figures["pV"] = 2 * scored.totals.var(ddof=1)
-    return with_notes(figures, [*filter(None, [high_pareto_k(fit, unit)[1]]), *fit.caveats])
+    return with_notes(figures, [*filter(None, [high_pareto_k(fit, unit)[1]]), *notes])
 
 
 def with_log_likelihood(fit: BaseFit) -> Any:
