@@ -18,7 +18,7 @@ from hrqlbayes.regression import beta_gee, borrow
 from hrqlbayes.reporting import keys
 from hrqlbayes.reporting.kinds import Kind, arguments_of, as_arguments, faults, unknown
 from hrqlbayes.reporting.options import ReportOptions, default_validation
-from hrqlbayes.results.checks.cross_validation import folds_of, picked_folds
+from hrqlbayes.results.checks.fold_plan import plan_folds
 from hrqlbayes.results.storage import load
 
 
@@ -214,11 +214,13 @@ def _validation(
         if "only" in options:
             scheme.pop("folds", None)
         if scheme or asked:
-            chosen[name] = own = {"leave_out": model.data.person_kind} | scheme | options
+            own: dict[str, Any] = {"leave_out": model.data.person_kind} | scheme | options
+            chosen[name] = own
             if own.get("observed") == "adjusted" and model.data.person_kind != "respondent":
                 raise ModelError('observed = "adjusted" is for valuation studies. Leave it out.')
-            fold, _, labels = folds_of(model.design, own["leave_out"])
-            picked_folds(model.design, fold, labels, own.get("only"), own["leave_out"])
+            plan_folds(
+                model.definition.inputs, own["leave_out"], only=own.get("only"), folds=own.get("folds")
+            )
     return chosen
 
 

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-import numpy as np
-
 from hrqlbayes.arguments import check_choice, is_number
 from hrqlbayes.data.cells import matching_columns
 from hrqlbayes.data.scores import Scores
@@ -15,9 +13,9 @@ from hrqlbayes.models.inputs import ValuationInputs
 from hrqlbayes.reporting.kinds import unknown
 from hrqlbayes.results.scores.dropout import AfterDropout
 from hrqlbayes.results.scores.utility_curve import area_weights
-from hrqlbayes.results.valuations.population import weighted_cells
+from hrqlbayes.results.valuations.people import weighted_people
 
-MAX_FOLDS, MAX_GROUPS = 100, 12
+MAX_REFITS, FOLDS, MAX_GROUPS = 100, 10, 12
 _NUMBERS = ("threshold", "horizon", "discount", "willingness_to_pay")
 _FOR_SCORES = ("group", "adjust_baseline", "after_dropout", *_NUMBERS)
 _FOR_VALUE_SETS = ("weights", "interviewer")
@@ -30,11 +28,13 @@ def default_validation(model: Any) -> dict[str, Any]:
     inputs = getattr(model.definition, "inputs", None)
     if not isinstance(inputs, ValuationInputs):
         return {}
-    if len(inputs.state_labels) <= MAX_FOLDS:
-        return {"leave_out": "state"}
-    by_severity = np.argsort(inputs.state_levels.sum(axis=1), kind="stable")
-    picked = by_severity[np.linspace(0, len(by_severity) - 1, MAX_FOLDS).astype(int)]
-    return {"leave_out": "state", "only": inputs.state_labels[np.sort(picked)].tolist()}
+    # A state effect lets states be left out by reweighting. Other models are refitted, the fast ones often.
+    few_refits = len(inputs.state_labels) <= MAX_REFITS and "compiled" in model.definition.engines()
+    return (
+        {"leave_out": "state"}
+        if inputs.has_state_effect or few_refits
+        else {"leave_out": "state", "folds": FOLDS}
+    )
 
 
 def variable(model: Any, column: str | None) -> str | None:
@@ -107,7 +107,7 @@ class ReportOptions:
             raise ModelError(f"{next(iter(asked))} is for scores over time, and this is a valuation study.")
         if self.weights is not None:
             for model in models.values():
-                weighted_cells(model.design, self.weights)
+                weighted_people(model.definition.inputs, self.weights)
 
     def _check_for_scores(self, main: Any) -> None:
         study = main.data

@@ -21,7 +21,7 @@ from hrqlbayes.reporting.sections import (
 )
 from hrqlbayes.reporting.sections.cells import Cells
 from hrqlbayes.results.checks.cross_validation import CrossValidation
-from hrqlbayes.results.valuations.population import weighted_cells
+from hrqlbayes.results.valuations.people import weighted_people
 
 type Validated = Mapping[str, CrossValidation]
 
@@ -44,7 +44,8 @@ def _meaning_of_values(scope: Scope) -> str:
     text = (
         f"Full health is {scope.fit.inputs.full_health:g} by definition. Each of the other "
         f"{count(scope.study.instrument.n_states - 1, 'state')} takes its predicted population mean: any "
-        f"respondent effects are integrated out. {weighted_cells(scope.fit.design, scope.options.weights)[2]}"
+        "respondent effects are integrated out. "
+        f"{weighted_people(scope.fit.inputs, scope.options.weights)[1]}"
     )
     if any(fit.inputs.censored_below is not None for fit in scope.fits.values()):
         text += " A censored model gives the uncensored mean."

@@ -81,9 +81,9 @@ def report(
     main : str, optional
         The fit whose findings open the report, and which the figures show. By default the first.
     validation : bool, str or mapping of str to CrossValidation, default True
-        By default the states of a valuation study are left out (in ten folds, if there are more than 100),
-        and scores are not cross-validated. Or False; or what to leave out, as for `fit.cross_validate`; or
-        finished cross-validations by the fits' names.
+        By default the states of a valuation study are left out in turn, or in ten folds where that would be
+        slow, and scores are not cross-validated. Or False; or what to leave out, as for `fit.cross_validate`;
+        or finished cross-validations by the fits' names.
     robust : bool, optional
         False gives each model's own answers. By default each answer is as the fit gives it unasked.
     characteristics : list of str, optional

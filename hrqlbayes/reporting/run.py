@@ -20,7 +20,7 @@ from hrqlbayes.reporting.outline import assemble
 from hrqlbayes.reporting.page import WIDTH, as_html, as_text
 from hrqlbayes.reporting.spreadsheets import as_csv_files, as_workbook
 from hrqlbayes.results.checks.cross_validation import CrossValidation
-from hrqlbayes.results.netcdf import versions
+from hrqlbayes.results.netcdf import FORMAT, versions
 from hrqlbayes.results.storage import load
 
 _PRINTED = {
@@ -61,19 +61,19 @@ def _key(plan: Plan, seed: int) -> str:
     study = plan.model.data
     origin = study.source, study.source_rows.tolist(), study.dropped.to_csv()
     model = plan.model.spec.to_dict(), plan.method, plan.settings, seed if plan.method == "mcmc" else None
-    return _hash(study.fingerprint, origin, model, versions())
+    return _hash(study.fingerprint, origin, model, versions(), FORMAT)
 
 
 def _as_json(result: CrossValidation) -> bytes:
-    table = result.table.to_dict("tight")
-    return json.dumps([table, result.leave_out, result.observed, to_pairs(result.caveats)]).encode()
+    parts = {"table": result.table.to_dict("tight"), "caveats": to_pairs(result.caveats)}
+    return json.dumps(vars(result) | parts).encode()
 
 
 def _from_json(content: bytes) -> CrossValidation:
-    table, leave_out, observed, caveats = json.loads(content)
-    return CrossValidation(
-        pd.DataFrame.from_dict(table, "tight"), leave_out, observed, tuple(Caveat(*pair) for pair in caveats)
-    )
+    stored = json.loads(content)
+    stored["table"] = pd.DataFrame.from_dict(stored["table"], "tight")
+    stored["caveats"] = tuple(Caveat(*pair) for pair in stored["caveats"])
+    return CrossValidation(**stored)
 
 
 def _write(document: Document, folder: Folder, stems: Mapping[str, str]) -> None:

@@ -190,12 +190,15 @@ def test_the_farthest_state_is_named_and_no_legend_lies_over_data(valuations, tr
             assert not any(box.overlaps(panel.bbox) for panel in figure.axes), item.name
 
 
-def test_a_smooth_model_shows_no_level_terms_but_its_decrements(valuations):
+def test_a_smooth_model_shows_one_set_of_terms_and_those_of_its_tariff(valuations):
     fit = hb.linear_regression(valuations["plain"].data, state_effect="smooth").sample(seed=1)
     report = document({"smooth": fit})
     coefficients = table_named(report, "coefficients")
     assert "pain2" in coefficients.frame.index.unique(1)
     assert "pain2" not in coefficients.shown.index.unique(1)
+    assert not table_named(report, "decrements").on_page
+    alone = table_named(report, "level_terms").frame.loc["pain3", "alone"]
+    assert alone == pytest.approx(1 - fit.value_set().score("311"))
     worst = fit.diagnostics().table[["ess_bulk", "ess_tail"]].min(axis=1).min()
     chains = next(item for item in report.all(Figure) if item.name == "chains").draw()
     assert f"ESS {worst:,.0f}" in chains.axes[0].get_title(loc="left")

@@ -116,6 +116,18 @@ def _low_coverage(name: str, result: CrossValidation, what: str) -> Iterator[Fai
         )
 
 
+def _how(result: CrossValidation) -> Iterator[str]:
+    table = result.table
+    if result.folds is not None and result.folds < table.index.get_level_values(0).nunique():
+        yield f"They were left out in {count(result.folds, 'fold')}, dealt at random."
+    if "refitted" in table and not table["refitted"].all():
+        yield (
+            "They were left out by reweighting the posterior draws, with a refit for the "
+            f"{table['refitted'].sum():,} whose weights failed their checks."
+        )
+    yield "The predictions are robust." if result.robust else "The predictions are the model's own."
+
+
 def _left_out(scope: Scope, results: Mapping[str, CrossValidation], suffix: str) -> Iterator[Item]:
     first, common = next(iter(results.values())), on_common_folds(results)
     unit = str(first.table.index.names[-1])
@@ -146,7 +158,7 @@ def _left_out(scope: Scope, results: Mapping[str, CrossValidation], suffix: str)
         f"population mean was set against their observed mean{adjusted}. The intervals and standardised "
         "residuals include the sampling error of that mean."
     )
-    notes = merged_notes({name: result.caveats for name, result in common.items()})
+    notes = merged_notes({name: [*_how(result), *result.caveats] for name, result in common.items()})
     frame = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
     yield ReportTable(
         f"validation{suffix}",

@@ -40,7 +40,7 @@ def _adjusted_means(cells: Cells, tables: Mapping[str, pd.DataFrame]) -> Iterato
         yield Figure("means", caption, draw)
     if not cells.time:
         yield Finding(f"The mean {score} was {cells.listed(means)}.")
-    elif not cells.randomised:
+    elif not cells.randomised and (scope.study.baseline is None or not cells.group):
         visit = cells.quoted.visit
         text = cells.listed(means.xs(visit) if cells.group else means.loc[[visit]])
         yield Finding(f"{cells.quoted.opening}, the mean {score} was {text}.")
@@ -125,7 +125,7 @@ def _changes(cells: Cells) -> Iterator[Item]:
     if scope.main in tables and not cells.randomised:
         changes, visit = tables[scope.main], cells.quoted.visit
         text = cells.listed(changes.xs(visit) if cells.group else changes.loc[[visit]])
-        yield Finding(f"It had changed from baseline by {text}.")
+        yield Finding(f"{cells.quoted.opening}, the change in mean {score} from baseline was {text}.")
 
 
 def _meaning(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The section on the value set: its range, its order, its decrements, and how to score with it."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -132,6 +133,40 @@ def worked_example(values: ValueSet, table: pd.DataFrame) -> Iterator[Item]:
     yield Paragraph(text, "Scoring a patient")
 
 
+def _short_tables(sets: Mapping[str, ValueSet]) -> Iterator[ReportTable]:
+    """Decrements, or for a tariff with a state effect the losses that are read from the tariff itself."""
+    names = dimensions_in_words(next(iter(sets.values())).instrument)
+    codes = " ".join(
+        ["A term is a dimension and its level.", *(f"{k}: {v}." for k, v in names.items() if k != v)]
+    )
+    tariffs = {name: own for name, own in sets.items() if own.column == "tariff"}
+    for place, (name, own) in enumerate(tariffs.items(), 1):
+        table = own.level_terms
+        caption = f"The value that the tariff of “{name}” takes off for each level."
+        notes = [codes, *merged_notes({name: table.attrs.get("notes", ())})]
+        yield ReportTable(
+            "level_terms" if place == 1 else f"level_terms_{place}", caption, pd.DataFrame(table), notes
+        )
+    caption = "The value lost to each problem alone, with 95% intervals."
+    note = f"{codes} A state with one problem has the value of full health, less the term and any constant."
+    decrements = {name: own.decrements for name, own in sets.items()}
+    whole = by_model("decrements", caption, decrements, note)
+    if usable := {name: table for name, table in decrements.items() if name not in tariffs}:
+        shown = by_model("decrements", caption, usable, note)
+        yield replace(shown, frame=whole.frame, shown=shown.frame)
+    else:
+        yield replace(whole, on_page=False)
+
+
+def _kind_of_intervals(sets: Mapping[str, ValueSet]) -> str:
+    if all(own.robust for own in sets.values()):
+        return (
+            "The intervals are robust: they allow for respondents who differ in how much they give up, and "
+            "for the model's misfit to states."
+        )
+    return "The intervals are the model's own, and hold only if the model does."
+
+
 def value_set(scope: Scope, sets: Mapping[str, ValueSet], meaning: str) -> Iterator[Item]:
     """`meaning` says what a value is under these models."""
     values = sets[scope.main]
@@ -139,18 +174,9 @@ def value_set(scope: Scope, sets: Mapping[str, ValueSet], meaning: str) -> Itera
     for name, own in sets.items():
         yield from failed_checks(own.caveats, name)
     yield from _findings(scope, values, table)
-    yield Paragraph(meaning)
+    yield Paragraph(f"{meaning.strip()} {_kind_of_intervals(sets)}")
     yield from _order(scope, sets)
-    codes = [
-        f"{code}: {name}." for code, name in dimensions_in_words(values.instrument).items() if code != name
-    ]
-    yield by_model(
-        "decrements",
-        "The value lost to each problem alone, with 95% intervals.",
-        {name: own.decrements for name, own in sets.items()},
-        "A term is a dimension and its level. A state with that one problem has the value of full health, "
-        "less the term and any constant. " + " ".join(codes),
-    )
+    yield from _short_tables(sets)
     yield from worked_example(values, table)
     yield Figure("value_set", f"The decrements and the spread of the values{scope.by_main}.", values.plot)
     yield ReportTable(

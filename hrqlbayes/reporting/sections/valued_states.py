@@ -7,20 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hrqlbayes.data.bounds import full_health_on
 from hrqlbayes.data.cells import matching_columns
-from hrqlbayes.display import PALETTE, count, legend_above, new_figure
+from hrqlbayes.display import PALETTE, legend_above, new_figure
 from hrqlbayes.errors import NotEstimableError
-from hrqlbayes.reporting.document import FailedCheck, Figure, Item, Paragraph, ReportTable, stacked
+from hrqlbayes.reporting.document import Figure, Item, Paragraph, ReportTable, stacked
 from hrqlbayes.reporting.formats import label, number
 from hrqlbayes.reporting.scope import Scope
 from hrqlbayes.results.checks import tables
 from hrqlbayes.results.panels import GREY, mark_unconverged
 
-#: A mild state lies at most this many level steps from full health.
-MILD_STEPS = 2
-#: A model fails if it misses the mild states by this share of full health on average, and by this many SEs.
-MILD_ERROR, MILD_SE = 0.03, 3
 MAX_STATES_ON_PAGE, MAX_INTERVIEWERS = 100, 100
 
 
@@ -65,26 +60,8 @@ def _plot_severity(table: pd.DataFrame, scope: Scope) -> Any:
     return figure
 
 
-def _mild_states(name: str, study: Any, states: pd.DataFrame) -> Iterator[FailedCheck]:
-    """Most patients are in mild states, so a bias there matters more than its share of the RMSE."""
-    frame = study.frame
-    mild = frame[(study.instrument.parse(frame["state"]) - 1).sum(axis=1) <= MILD_STEPS]
-    errors = (mild["state"].map(states["estimate"]) - mild["value"]).dropna()
-    if errors.empty:
-        return
-    bias, error = _clustered_mean(errors, mild[study.person][errors.index])
-    if abs(bias) > max(MILD_ERROR * full_health_on(study.bounds), MILD_SE * error):
-        yield FailedCheck(
-            f"It puts the {count(mild['state'].nunique(), 'mild state')} (up to {MILD_STEPS} level steps "
-            f"from full health) too {'high' if bias > 0 else 'low'}, by {number(abs(bias))} on average.",
-            name,
-        )
-
-
 def valued_states(scope: Scope) -> Iterator[Item]:
     states = {name: pd.DataFrame(fit.state_table().table) for name, fit in scope.fits.items()}
-    for name, fit in scope.fits.items():
-        yield from _mild_states(name, fit.data, states[name])
     severity = _by_severity(scope.study, states)
     caption = (
         "Mean values by severity: as observed, with 95% intervals, and as predicted for the same states."
