@@ -1,31 +1,34 @@
 """Chained standard gambles."""
 
-from typing import Any
-
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
+from hrqlbayes._types import Floats
 from hrqlbayes.data.cells import listing
 from hrqlbayes.errors import DataError
 
 
-def chain_standard_gamble(sg: Any, worst: Any) -> Any:
+def chain_standard_gamble(sg: ArrayLike, worst: ArrayLike) -> float | Floats | pd.Series:
     """Put gambles against the worst state on the scale on which dead is 0: SG + (1 − SG) × P.
 
     Parameters
     ----------
-    sg
+    sg : float or array_like
         Each state's value from 0 to 1, in a gamble between full health and the worst state.
-    worst
+    worst : float or array_like
         P, the same respondent's value of the worst state against death. It is negative for a state worse
         than dead, and is bounded at −1.
 
     Returns
     -------
-    Utilities from −1 to 1, in the form of the input: a number, an array or a Series. NaN stays NaN.
+    float, numpy.ndarray or pandas.Series
+        Utilities from −1 to 1, in the form of the input. NaN stays NaN.
 
     Examples
     --------
-    >>> float(chain_standard_gamble(0.5, 0.5))
+    >>> import hrqlbayes as hb
+    >>> float(hb.chain_standard_gamble(0.5, 0.5))
     0.75
     """
     try:
@@ -42,5 +45,5 @@ def chain_standard_gamble(sg: Any, worst: Any) -> Any:
         raise DataError(
             f"worst must be at most 1; got {listing(anchors[anchors > 1])}. Divide percentages by 100."
         )
-    sg, worst = (np.asarray(x) if isinstance(x, list | tuple) else x for x in (sg, worst))
-    return sg + (1 - sg) * np.maximum(worst, -1)
+    value, floor = (x if isinstance(x, pd.Series) else np.asarray(x, dtype=float) for x in (sg, worst))
+    return value + (1 - value) * np.maximum(floor, -1)

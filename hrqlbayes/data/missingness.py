@@ -21,8 +21,17 @@ if TYPE_CHECKING:
 class Missingness(Printable):
     """Missing scores by arm and visit.
 
-    ``table`` counts the people ``enrolled``, and splits them into ``observed``, ``missing`` and ``dead``.
-    ``share_missing`` is among the living. ``dropped_out`` counts the missing who gave no later score.
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        Counts the people ``enrolled``, and splits them into ``observed``, ``missing`` and ``dead``.
+        ``share_missing`` is among the living. ``dropped_out`` counts the missing who gave no later score.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> hb.load_example("trial").missingness().table.shape
+    (8, 6)
     """
 
     table: pd.DataFrame
@@ -35,7 +44,18 @@ class Missingness(Printable):
         ]
 
     def plot(self) -> Figure:
-        """Stacked bars of the shares observed, missing and dead at each visit, with a panel for each arm."""
+        """Stacked bars of the shares observed, missing and dead at each visit, with a panel for each arm.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> figure = hb.load_example("trial").missingness().plot()
+        """
         arms = {"": self.table}
         if self.table.index.nlevels > 1:
             arms = {str(arm): self.table.xs(arm) for arm in self.table.index.unique(0)}
@@ -54,7 +74,7 @@ class Missingness(Printable):
             ]
             crowded = sum(map(len, names)) > 32
             panel.set_xticks(
-                places[::step], names, rotation=35 * crowded, ha="right" if crowded else "center"
+                places[::step], names, rotation=35 if crowded else 0, ha="right" if crowded else "center"
             )
             panel.set(
                 title=f"{arm} (n = {table['enrolled'].iloc[0]:,})".strip(),

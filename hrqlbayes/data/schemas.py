@@ -82,12 +82,19 @@ VALUATIONS = Schema(
 )
 CHOICES = Schema(
     "choices",
-    "One row for each choice between two states. The example is made up.",
+    "One row for each choice between two or three options. The example is made up.",
     (
         Field("respondent", "string", _ID, _IDS[1:5], filled=True),
         Field("state_a", "string", _STATE, (21231, 44125, 13321, 52211)),
         Field("state_b", "string", _STATE, (33142, 22331, 31124, 11254)),
-        Field("choice", "string", "The state that was preferred.", ("A", "B", "A", "A"), allowed=("A", "B")),
+        Field(
+            "state_c", "string", "A third option, blank in a pair. Any option may be dead.", (), optional=True
+        ),
+        *(
+            Field(f"duration_{side}", "number", "How long that option lasts, in years.", (), optional=True)
+            for side in "abc"
+        ),
+        Field("choice", "string", "The preferred option.", ("A", "B", "A", "A"), allowed=("A", "B", "C")),
     ),
 )
 SCORES = Schema(

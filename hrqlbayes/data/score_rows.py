@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hrqlbayes._types import Bools, Floats
+from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.data import costs, stacked
 from hrqlbayes.data.baseline import add_baseline_rows, declared_baseline, with_baseline_visit
 from hrqlbayes.data.bounds import within
@@ -40,29 +40,76 @@ class ScoreOptions:
     reference: Mapping[str, Any] | None
 
 
+@dataclass(frozen=True)
+class _Rows:
+    """What is known of each row of the table."""
+
+    people: pd.Series
+    #: The scores and any costs, by column.
+    measures: dict[str, Floats]
+    when: Timing
+    #: Whether it holds a score, a cost or a death; has an id and a visit; and gives way to another row.
+    needed: Bools
+    placed: Bools
+    repeated: Bools
+    #: Whether its person has a visit or a date in any row.
+    enrolled: Bools
+    #: Its person's time of death, and whether they were dead by then.
+    died: pd.Series
+    dead: Bools
+
+
 def score_parts(table: Table, options: ScoreOptions) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
     """The settings and the tables of a study of scores. Raises a DataError with every fault."""
     columns = options.columns
-    subject, score, time, death = (
-        columns["subject"],
-        columns["score"],
-        columns.get("time"),
-        columns.get("death"),
-    )
+    rows = _read_rows(table, options)
+    frame = _checked_frame(table, rows, options)
+    tables = {"dropped": _dropped(table, rows, rows.measures[columns["score"]])}
+    declared: dict[str, Any] = {r: columns[r] for r in ("baseline_score", "cost", "weights") if r in columns}
+    if "weights" in columns:
+        tables["weights"] = person_weights(table, columns["weights"], rows.people.where(rows.enrolled))
+    kept, when, by_visit = rows.placed & ~rows.repeated, rows.when, list(rows.measures)
+    if (cost := columns.get("cost")) is not None:
+        frame[cost], declared["cost_is_total"] = costs.by_visit_or_total(
+            table, frame[cost], rows.people, when, rows.died, kept=kept, coding=options.cost_coding
+        )
+        if declared["cost_is_total"]:
+            by_visit.remove(cost)
+    if "time" in columns and when.visits:
+        # Someone who came to no planned visit was still enrolled, and so keeps one empty row.
+        absent = rows.enrolled & ~_in_any_row(rows.placed, rows.people) & ~rows.people.duplicated().to_numpy()
+        frame.loc[absent, by_visit] = np.nan
+        frame.loc[absent, columns["time"]] = when.visits[0]
+        kept |= absent
+    frame, numbers = frame[kept].reset_index(drop=True), table.rows[kept]
+
+    if options.baseline is not None:
+        with table.problems.collect():
+            labels = table.labels.get(columns.get("time", ""), {})
+            declared["baseline"] = declared_baseline(options.baseline, when, labels)
+    if "baseline_score" in columns and not table.problems.found:
+        if options.baseline is None:
+            when, declared["baseline"] = with_baseline_visit(when, columns["baseline_score"])
+        frame, numbers = add_baseline_rows(
+            table, frame, numbers, columns=columns, label=declared["baseline"], not_copied=by_visit
+        )
+    tables |= _in_order(frame, numbers, when, columns)
+    return _settings(table, tables["rows"], when, options) | declared, tables
+
+
+def _read_rows(table: Table, options: ScoreOptions) -> _Rows:
+    columns = options.columns
+    subject, score, time = columns["subject"], columns["score"], columns.get("time")
     answered = table.frame[list(options.wide.get("score", {0: score}).values())].notna().any(axis=1)
     stacked.check_one_measure(table, columns.values(), answered.to_numpy())
     measures = _measures(table, options)
     scores, people = measures[score], table.identifiers(subject)
     needed = np.any([~np.isnan(values) for values in measures.values()], axis=0)
     table.report(subject, people.isna() & needed, "the id is blank. Fill it in on every row.")
-    if death is not None and options.death_coding != "time":
-        needed |= flagged_dead(table, death)
+    if "death" in columns and options.death_coding != "time":
+        needed |= flagged_dead(table, columns["death"])
     when = _visits(table, people, needed, options)
-    placed = people.notna().to_numpy() & (when.index >= 0)
     repeated = repeated_rows(table, columns, people, when, scores=scores, needed=needed, keep=options.repeats)
-
-    enrolled = _in_any_row(table.frame[time or subject].notna().to_numpy(), people)
-
     died, dead = _deaths(table, people, when, scores, options)
     if time is not None:
         # Without a plan, a cohort's time runs from each person's first date by definition.
@@ -71,59 +118,56 @@ def score_parts(table: Table, options: ScoreOptions) -> tuple[dict[str, Any], di
             check_first_dates(
                 table, time, people, when, options.time, exempt=died.notna().to_numpy() | unplanned
             )
-    frame = pd.DataFrame({subject: people, **table.others([subject])}).assign(**measures)
-    frame[score] = np.where(dead, np.nan, scores)
-    for column, cells in ((time, when.cells), (death, died)):
-        if column is not None:
-            frame[column] = cells
-    frame = frame.assign(**_of_people(table, frame, enrolled, options))
-    declared: dict[str, Any] = {r: columns[r] for r in ("baseline_score", "cost", "weights") if r in columns}
-    if (cost := columns.get("cost")) is not None:
-        frame[cost], declared["cost_is_total"] = costs.by_visit_or_total(
-            table, frame[cost], people, when, died, kept=placed & ~repeated, coding=options.cost_coding
-        )
-    tables = {}
-    if "weights" in columns:
-        tables["weights"] = person_weights(table, columns["weights"], people.where(enrolled))
-    if frame[score][placed].isna().all() and not table.problems.found:
-        table.problems.add("there is no score at any visit.", score)
+    return _Rows(
+        people=people,
+        measures=measures,
+        when=when,
+        needed=needed,
+        placed=people.notna().to_numpy() & (when.index >= 0),
+        repeated=repeated,
+        enrolled=_in_any_row(table.frame[time or subject].notna().to_numpy(), people),
+        died=died,
+        dead=dead,
+    )
 
-    far = ~placed & (~np.isnan(when.exact) if when.exact is not None else False)
+
+def _checked_frame(table: Table, rows: _Rows, options: ScoreOptions) -> pd.DataFrame:
+    """Every row of the table, with its columns as the study will hold them."""
+    columns = options.columns
+    subject, score = columns["subject"], columns["score"]
+    frame = pd.DataFrame({subject: rows.people, **table.others([subject]), **rows.measures})
+    frame[score] = frame[score].mask(rows.dead)
+    for role, cells in (("time", rows.when.cells), ("death", rows.died)):
+        if role in columns:
+            frame[columns[role]] = cells
+    for name, cells in _of_people(table, frame, rows.enrolled, options).items():
+        frame[name] = cells
+    if frame[score][rows.placed].isna().all() and not table.problems.found:
+        table.problems.add("there is no score at any visit.", score)
+    return frame
+
+
+def _dropped(table: Table, rows: _Rows, scores: Floats) -> pd.DataFrame:
     reasons = np.select(
-        [repeated, far & needed, dead, np.isnan(scores)],
+        [rows.repeated, rows.needed & ~rows.placed, rows.dead, np.isnan(scores)],
         ["repeated visit", "far from every visit", "dead", "missing score"],
         "",
     )
-    tables["dropped"] = log_of_dropped(table.rows, people, reasons)
-    kept = placed & ~repeated
-    if time is not None and when.visits:
-        # Someone who came to no planned visit was still enrolled.
-        absent = enrolled & ~_in_any_row(placed, people)
-        absent &= ~people.duplicated().to_numpy()
-        by_visit = [name for name in measures if name == score or not declared.get("cost_is_total")]
-        frame.loc[absent, by_visit] = np.nan
-        frame.loc[absent, time] = when.visits[0]
-        kept |= absent
-    rows, numbers = frame[kept].reset_index(drop=True), table.rows[kept]
+    return log_of_dropped(table.rows, rows.people, reasons)
 
-    if options.baseline is not None:
-        with table.problems.collect():
-            declared["baseline"] = declared_baseline(options.baseline, when, table.labels.get(str(time), {}))
-    if "baseline_score" in columns and not table.problems.found:
-        if options.baseline is None:
-            when, declared["baseline"] = with_baseline_visit(when, columns["baseline_score"])
-        by_visit = [columns["cost"]] if declared.get("cost_is_total") is False else []
-        rows, numbers = add_baseline_rows(
-            table, rows, numbers, columns=columns, label=declared["baseline"], not_copied=by_visit
-        )
-    visit = 0 if time is None else pd.Index(when.visits).get_indexer(rows[time])
-    order = canonical_order(pd.DataFrame({"person": rows[subject], "visit": visit}), ["person", "visit"])
-    tables["rows"] = rows = rows.iloc[order].reset_index(drop=True)
-    tables["source_rows"] = pd.DataFrame({"row": numbers[order]})
-    for column in filter(None, (time, columns.get("arm"))):
-        if rows[column].dtype.kind == "f":
-            rows[column] = compact(rows[column])
-    return _settings(table, rows, when, options) | declared, tables
+
+def _in_order(
+    frame: pd.DataFrame, numbers: Ints, when: Timing, columns: dict[str, str]
+) -> dict[str, pd.DataFrame]:
+    """The tables "rows" and "source_rows", by person and visit."""
+    visit = pd.Index(when.visits).get_indexer(frame[columns["time"]]) if "time" in columns else 0
+    keys = pd.DataFrame({"person": frame[columns["subject"]], "visit": visit})
+    order = canonical_order(keys, list(keys))
+    frame = frame.iloc[order].reset_index(drop=True)
+    for role in ("time", "arm"):
+        if role in columns and frame[columns[role]].dtype.kind == "f":
+            frame[columns[role]] = compact(frame[columns[role]])
+    return {"rows": frame, "source_rows": pd.DataFrame({"row": numbers[order]})}
 
 
 def _in_any_row(marked: Bools, people: pd.Series) -> Bools:
@@ -185,9 +229,9 @@ def _lengthen(
             remedy = "Rename it." if role == "cost" else f"Give another name as {role}=."
             raise DataError(f"{table.source} already has a column {options.columns[role]!r}. {remedy}")
     time, names = options.columns["time"], text(pd.Series(visits, dtype=object))
-    table.frame = pd.concat([rest.assign(**{time: name}) for name in names], ignore_index=True).assign(
-        **measures
-    )
+    table.frame = pd.concat([rest] * len(visits), ignore_index=True)
+    for name, cells in {time: names.repeat(len(rest)).array, **measures}.items():
+        table.frame[name] = cells
     table.rows = np.tile(table.rows, len(visits))
     table.fallback_orders[time] = names.tolist()
 

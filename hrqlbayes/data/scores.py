@@ -41,6 +41,13 @@ class Scores(Study):
 
     ``frame`` keeps the file's column names, and the rows whose score is missing, since they tell who was
     enrolled. Its ``death`` column holds each person's time of death.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> trial = hb.load_example("trial")
+    >>> trial.visits, trial.baseline, trial.time_unit
+    ((0, 3, 6, 12), 0, 'months')
     """
 
     person_kind = "subject"
@@ -81,7 +88,7 @@ class Scores(Study):
         return self._meta["death"]
 
     @property
-    def baseline(self) -> Any:
+    def baseline(self) -> str | float | None:
         """The baseline among `visits`: the one declared, named so or at time 0. None if there is no sign."""
         if self.time is None or self.follow_ups_only:
             return None
@@ -208,7 +215,19 @@ class Scores(Study):
         return [*sentences, *self._understood(), *self._losses()]
 
     def describe(self) -> Description:
-        """Counts, and by arm and visit the number of scores with their mean, SD, median and range."""
+        """Counts, and by arm and visit the number of scores with their mean, SD, median and range.
+
+        Returns
+        -------
+        Description
+            With ``counts`` and a ``table``.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> hb.load_example("trial").describe().table.shape
+        (8, 6)
+        """
         visit = pd.Series(
             pd.Categorical.from_codes(self.visit_index, pd.Index(self.visits)), name=self.time or "visit"
         )
@@ -230,6 +249,18 @@ class Scores(Study):
         """By arm and visit, how many of those enrolled gave a score, gave none, or had died.
 
         A visit without a row counts as missing, like a blank score.
+
+        Returns
+        -------
+        Missingness
+            With a ``table`` and a ``plot``.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> table = hb.load_example("trial").missingness().table
+        >>> bool((table["observed"] + table["missing"] + table["dead"] == table["enrolled"]).all())
+        True
         """
         return tabulate_missingness(self)
 
@@ -238,10 +269,20 @@ class Scores(Study):
 
         Parameters
         ----------
-        bins
+        bins : int
             The number of bars across the scale, at most 200.
-        visits
+        visits : list, optional
             The visits to draw. By default all of them or, of more than 12, the 12 with the most scores.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A panel for each visit.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> figure = hb.load_example("trial").plot(visits=[0, 12])
         """
         bins = check_int("bins", bins, 1, MAX_BINS)
         scores = self._frame[self.score].dropna()

@@ -3,54 +3,26 @@
 from __future__ import annotations
 
 import copy
-import hashlib
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from hrqlbayes._types import Bools, Ints
-from hrqlbayes.caveats import FAILED_CHECK, Caveat
+from hrqlbayes.caveats import Caveat
+from hrqlbayes.data import description
 from hrqlbayes.data.cells import find_column, flags, listing, text
 from hrqlbayes.data.covariates import typed
+from hrqlbayes.data.description import Description
+from hrqlbayes.data.fingerprint import fingerprint
 from hrqlbayes.data.problems import at_rows
-from hrqlbayes.display import Printable, count
+from hrqlbayes.display import Printable
 from hrqlbayes.errors import DataError, StorageError
 
-_ROLES = (
-    "person",
-    "outcome",
-    "state",
-    "time",
-    "arm",
-    "cluster",
-    "death",
-    "cost",
-    "weights",
-    "baseline_score",
-)
-_COLUMNS_SHOWN = 20
-_LARGE_LOSS = 0.1
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Description(Printable):
-    """A study in brief: ``counts``, and a ``table`` by state or by arm and visit."""
-
-    sentences: tuple[str, ...]
-    counts: pd.Series
-    table: pd.DataFrame
-    #: Those of the ``sentences`` that count dropped rows and excluded people, and that list the columns.
-    losses: tuple[str, ...] = ()
-    columns: tuple[str, ...] = ()
-
-    def _parts(self) -> Sequence[str | pd.DataFrame]:
-        return [*self.sentences, self.table]
+type Rule = Literal["same_value", "reversed", "too_few", "no_scores", "no_baseline", "same_side", "dominated"]
 
 
 def log_of_dropped(rows: Ints, people: pd.Series, reasons: Any) -> pd.DataFrame:
@@ -199,13 +171,20 @@ class Study(Printable):
 
         Parameters
         ----------
-        name
+        name : str
             Its column; case and spacing may differ.
 
         Returns
         -------
-        float64, or a Categorical with the reference level first; NaN where missing. A column is a factor if
-        it holds words, is an ordered categorical, has labelled codes or has an entry in ``reference``.
+        pandas.Series
+            Numbers, or a Categorical with the reference level first; NaN where missing. A column is a factor
+            if it holds words, is an ordered categorical, has labelled codes or has an entry in ``reference``.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> list(hb.load_example("trial").column("arm").cat.categories)
+        ['control', 'treatment']
         """
         found = self._find(name)
         if found in self._meta.get("doubts", {}) and found not in self._meta["reference"]:
@@ -223,9 +202,9 @@ class Study(Printable):
 
     def exclude(
         self,
-        rule: str | None = None,
+        rule: Rule | None = None,
         *,
-        ids: Any = None,
+        ids: str | float | Iterable[str | float] | None = None,
         flag: str | None = None,
         rows: str | ArrayLike | None = None,
         reason: str | None = None,
@@ -234,18 +213,31 @@ class Study(Printable):
 
         Parameters
         ----------
-        rule
+        rule : str, optional
             For valuations: ``"same_value"`` (every state got the same value), ``"reversed"`` (worse states
             got higher values on the whole) or ``"too_few"`` (only one or two states valued; those who
-            only made choices stay). For scores: ``"no_scores"`` or ``"no_baseline"``.
-        ids
+            only made choices stay). For scores: ``"no_scores"`` or ``"no_baseline"``. For choices:
+            ``"same_side"`` (always the same option) or ``"dominated"`` (mostly chose a dominated option).
+        ids : str, int or list, optional
             One id or several.
-        flag
+        flag : str, optional
             A column of yes/no, true/false or 1/0. A person goes if any of their rows says yes.
-        rows
+        rows : str or array of bool, optional
             Such a column, or a true or false for each row of `frame`. Those answers go, and the person stays.
-        reason
+        reason : str, optional
             What the log says, in place of the standard wording.
+
+        Returns
+        -------
+        Study
+            A study of the same kind. It logs the people in `exclusions`, and the answers in `excluded_rows`.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> study = hb.load_example("eq5d")
+        >>> study.exclude(ids="R001", reason="withdrew").n_people
+        299
         """
         found: list[tuple[Iterable[str], str]] = []
         if rule is not None:
@@ -306,7 +298,19 @@ class Study(Printable):
         return yes
 
     def unexcluded(self) -> Self:
-        """The study with every exclusion undone."""
+        """The study with every exclusion undone.
+
+        Returns
+        -------
+        Study
+            A study of the same kind.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> hb.load_example("eq5d").exclude(ids="R001").unexcluded().n_people
+        300
+        """
         tables = {name: t for name, t in self._tables.items() if name not in ("exclusions", "withdrawn")}
         return type(self)(self._meta, tables)
 
@@ -321,53 +325,28 @@ class Study(Printable):
 
     @cached_property
     def _column_types(self) -> tuple[str, ...]:
-        roles = [self._meta.get(role) for role in _ROLES]
-        names = [name for name in self._frame.columns if name not in roles]
-        kinds = ", ".join(f"{name} ({self._kind(name)})" for name in names[:_COLUMNS_SHOWN])
-        more = f", and {len(names) - _COLUMNS_SHOWN:,} more" if len(names) > _COLUMNS_SHOWN else ""
-        return (f"Other columns: {kinds}{more}.",) if names else ()
+        roles = [self._meta.get(role) for role in description.ROLES]
+        return description.column_types([name for name in self._frame if name not in roles], self.column)
+
+    def _losses(self) -> list[str]:
+        """A sentence each on dropped rows and excluded people, if there are any."""
+        return description.losses(self.dropped, self.exclusions, self.person_kind)
 
     def _description(self, counts: Mapping[str, int], table: pd.DataFrame) -> Description:
-        sentences = tuple(map(str, self._parts()))
         return Description(
-            sentences, pd.Series(counts, name="count"), table, tuple(self._losses()), self._column_types
-        )
-
-    def _kind(self, name: str) -> str:
-        try:
-            cells = self.column(name)
-        except DataError:
-            return "unclear: .column() says why"
-        if cells.isna().all():
-            return "empty"
-        return (
-            f"factor, {count(len(cells.cat.categories), 'level')}" if cells.dtype == "category" else "number"
+            sentences=tuple(map(str, self._parts())),
+            counts=pd.Series(counts, name="count"),
+            table=table,
+            losses=tuple(self._losses()),
+            columns=self._column_types,
         )
 
     @cached_property
     def caveats(self) -> tuple[Caveat, ...]:
         """A sentence on any large loss of rows in reading, which every fit of the study repeats."""
         reasons = self._tables["dropped"]["reason"]
-        lost = reasons[~reasons.isin(self._EXPECTED_LOSSES)].value_counts()
-        answers = self._tables["rows"][self.outcome].count() + len(self._tables.get("choices", ()))
-        if lost.sum() <= _LARGE_LOSS * (answers + lost.sum()):
-            return ()
-        detail = "; ".join(f"{reason}: {number:,}" for reason, number in lost.items())
-        share = lost.sum() / (answers + lost.sum())
-        return (Caveat(f"{share:.0%} of the rows were left out in reading ({detail}).", FAILED_CHECK),)
-
-    def _losses(self) -> list[str]:
-        """A sentence each on dropped rows and excluded people, if there are any."""
-        sentences = []
-        for table, verb, noun in (
-            ("dropped", "Dropped", "row"),
-            ("exclusions", "Excluded", self.person_kind),
-        ):
-            reasons = getattr(self, table)["reason"].value_counts()
-            if len(reasons):
-                detail = "; ".join(f"{reason}: {number:,}" for reason, number in reasons.items())
-                sentences.append(f"{verb} {count(int(reasons.sum()), noun)} ({detail}); see .{table}.")
-        return sentences
+        kept = self._tables["rows"][self.outcome].count() + len(self._tables.get("choices", ()))
+        return description.large_loss(reasons[~reasons.isin(self._EXPECTED_LOSSES)], kept)
 
     def to_parts(self) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
         """The study as a dict fit for JSON, and tables of float64, int64 and text columns."""
@@ -397,18 +376,4 @@ class Study(Printable):
 
         The file's name and format, and the order of its rows and columns, do not enter.
         """
-        meaning = {
-            key: value for key, value in self._meta.items() if key not in ("source", "notes", "doubts")
-        }
-        digest = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode())
-        for name in sorted(self._tables.keys() & {"rows", "choices", "exclusions", "withdrawn", "weights"}):
-            table = self._tables[name]
-            for column in sorted(table.columns):
-                cells = table[column]
-                digest.update(json.dumps([name, column, len(cells)]).encode())
-                digest.update(cells.isna().to_numpy().tobytes())
-                if cells.dtype.kind in "if":
-                    digest.update((cells.fillna(0).to_numpy() + 0).astype(f"<{cells.dtype.kind}8").tobytes())
-                else:
-                    digest.update(json.dumps(cells.fillna("").tolist()).encode())
-        return digest.hexdigest()
+        return fingerprint(self._meta, self._tables)

@@ -108,7 +108,12 @@ class Table:
         self._blank_words(literal, codes)
         factors = [found for name in reference or {} for found in matching_columns(names, name)]
         visits = [name for name, argument in needed.items() if argument == "time"]
-        self._read_numbers(skipped=[*ids, *states], as_written=[*factors, *visits], decimal=decimal)
+        written = self.frame.select_dtypes("str").drop(columns=[*ids, *states], errors="ignore")
+        read = written_numbers.read_numbers(written, decimal=decimal, keep_units=[*factors, *visits])
+        for name, cells in read.columns.items():
+            self.frame[name] = cells
+        self.notes += read.notes
+        self.doubts |= read.doubts
         #: The numbers of a list in ``missing``, for the columns that they have not blanked.
         self._held_back: dict[str, list[Any]] = {}
         for name, own in codes.items():
@@ -191,34 +196,6 @@ class Table:
                 self.blank(name, blank.to_numpy(), noted=bool(numbers(cells)[1].any()))
             if own := codes.get(name):
                 self.blank(name, self._matches(name, own) & numbers(self.frame[name])[1])
-
-    def _read_numbers(
-        self, *, skipped: Collection[str], as_written: Collection[str], decimal: str | None
-    ) -> None:
-        """Rewrite numbers as Python writes them. Each column is judged by its own cells alone."""
-        columns = self.frame.select_dtypes("str").columns.difference(list(skipped), sort=False)
-        marks: dict[str, set[str]] = {}
-        for name in columns:
-            cells = self.frame[name]
-            if not numbers(cells)[1].any() and decimal != ",":
-                continue
-            if name not in as_written:
-                cells, units = written_numbers.without_units(cells)
-                if len(units) > 1:
-                    self.doubts[name] = f"it holds numbers in several units, {listing(units)}. Give one unit."
-                elif units:
-                    self.notes.append(f"{name} is in {units[0]}.")
-            if decimal == "," or written_numbers.has_separators(cells):
-                marks[name] = {decimal} if decimal else written_numbers.decimal_marks(cells)
-                cells = written_numbers.with_decimal_points(cells, marks[name])
-            self.frame[name] = cells
-        if decimal is None and {","} in marks.values():
-            for name in columns.difference([name for name in marks if marks[name]]):
-                if example := written_numbers.point_or_thousands(self.frame[name]):
-                    self.doubts[name] = (
-                        f"in {example!r} the point may mark decimals or thousands, since other columns have "
-                        "decimal commas. Give decimal=',' or decimal='.'."
-                    )
 
     def _blank_labelled_codes(self, names: Iterable[str]) -> None:
         for name in sorted(names):

@@ -52,6 +52,13 @@ class Valuations(Study):
     """A valuation study, as `read_valuations` returns it.
 
     ``frame`` has the columns ``respondent``, ``state`` and ``value`` (a utility), then the file's others.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> study = hb.load_example("eq5d")
+    >>> study.instrument.name, study.n_people
+    ('EQ-5D-5L', 300)
     """
 
     person_kind = "respondent"
@@ -90,7 +97,19 @@ class Valuations(Study):
         ]
 
     def describe(self) -> Description:
-        """Counts, and by state the number of values with their mean, SD, median and range."""
+        """Counts, and by state the number of values with their mean, SD, median and range.
+
+        Returns
+        -------
+        Description
+            With ``counts`` and a ``table``.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> int(hb.load_example("eq5d").describe().counts["values"])
+        3000
+        """
         table = self._frame.groupby("state")["value"].agg(
             n="size", mean="mean", sd="std", median="median", min="min", max="max"
         )
@@ -109,17 +128,23 @@ class Valuations(Study):
 
         Parameters
         ----------
-        by
+        by : str, optional
             A column such as the interviewer.
 
         Returns
         -------
-        ``respondents`` (with ``by`` only), ``answers``, their ``mean``; ``same_value`` and ``reversed``, as
-        in `exclude` (true or false, or with ``by`` the share of respondents); the shares of answers
-        ``at_minus_one``, ``at_zero`` and ``at_one`` (100 on a scale to 100); ``dominated_pairs``, the pairs
-        of a respondent's states in which one is nowhere better and somewhere worse; and the number and share
-        of these in which the worse state got the higher value, ``inconsistent_pairs`` and
-        ``inconsistent_share``.
+        pandas.DataFrame
+            ``respondents`` (with ``by`` only), ``answers`` and their ``mean``. ``same_value`` and
+            ``reversed`` are as in `exclude`: true or false, or with ``by`` a share. ``at_minus_one``,
+            ``at_zero`` and ``at_one`` are shares of answers. ``dominated_pairs`` counts the pairs of a
+            respondent's states in which one is nowhere better and somewhere worse. ``inconsistent_pairs`` and
+            ``inconsistent_share`` are those in which the worse state got the higher value.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> int(hb.load_example("eq5d").quality()["answers"].sum())
+        3000
         """
         people, values = self._frame["respondent"], self._frame["value"]
         levels = self.instrument.parse(self._frame["state"])

@@ -1,6 +1,11 @@
 """Numbers as people write them: with decimal commas, thousands separators and units."""
 
+from collections.abc import Collection
+from typing import NamedTuple
+
 import pandas as pd
+
+from hrqlbayes.data.cells import listing, numbers
 
 _SPACE = "[ '’\u00a0\u202f]"
 #: By decimal mark, the numbers that can be written with it.
@@ -22,7 +27,43 @@ _WITH_UNIT = (
 )
 
 
-def without_units(cells: pd.Series) -> tuple[pd.Series, list[str]]:
+class Reading(NamedTuple):
+    """The columns that were rewritten, what to say of them, and why some could be read in two ways."""
+
+    columns: dict[str, pd.Series]
+    notes: list[str]
+    doubts: dict[str, str]
+
+
+def read_numbers(frame: pd.DataFrame, *, decimal: str | None, keep_units: Collection[str]) -> Reading:
+    """Rewrite the numbers of text columns as Python writes them. Each column is judged by its own cells."""
+    read = Reading({}, [], {})
+    marks: dict[str, set[str]] = {}
+    for name in frame.columns:
+        cells = frame[name]
+        if decimal != "," and not numbers(cells)[1].any():
+            continue
+        if name not in keep_units:
+            cells, units = _without_units(cells)
+            if len(units) > 1:
+                read.doubts[name] = f"it holds numbers in several units, {listing(units)}. Give one unit."
+            elif units:
+                read.notes.append(f"{name} is in {units[0]}.")
+        if decimal == "," or _has_separators(cells):
+            marks[name] = {decimal} if decimal else _decimal_marks(cells)
+            cells = _with_decimal_points(cells, marks[name])
+        read.columns[name] = cells
+    if decimal is None and {","} in marks.values():
+        for name in frame.columns.difference([name for name in marks if marks[name]]):
+            if example := _point_or_thousands(read.columns.get(name, frame[name])):
+                read.doubts[name] = (
+                    f"in {example!r} the point may mark decimals or thousands, since other columns have "
+                    "decimal commas. Give decimal=',' or decimal='.'."
+                )
+    return read
+
+
+def _without_units(cells: pd.Series) -> tuple[pd.Series, list[str]]:
     """A column of quantities such as "45%" or "£1,200" as its numbers, and the units that were written.
 
     Any other column comes back as it is, with no units. So do a few amounts that recur, such as doses.
@@ -44,7 +85,7 @@ def without_units(cells: pd.Series) -> tuple[pd.Series, list[str]]:
     return bare if len(kinds) == 1 else cells, units[kinds.index].tolist()
 
 
-def decimal_marks(cells: pd.Series) -> set[str]:
+def _decimal_marks(cells: pd.Series) -> set[str]:
     """The decimal marks without which some cell of a mostly numeric column makes no sense."""
     distinct = cells.dropna().drop_duplicates()
     point, comma = (distinct.str.fullmatch(_FORMS[mark]) for mark in ".,")
@@ -53,12 +94,12 @@ def decimal_marks(cells: pd.Series) -> set[str]:
     return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
 
 
-def has_separators(cells: pd.Series) -> bool:
+def _has_separators(cells: pd.Series) -> bool:
     """Whether any cell may be a number that Python would not read."""
     return bool(cells.str.contains(f"[0-9](?:,|{_SPACE})[0-9]|^[+−-]?,[0-9]|[0-9][.][0-9]{{3}}[.]").any())
 
 
-def with_decimal_points(cells: pd.Series, marks: set[str]) -> pd.Series:
+def _with_decimal_points(cells: pd.Series, marks: set[str]) -> pd.Series:
     """The numbers of a text column as Python writes them. ``1,234`` stays unless there is just one mark."""
     fits = {mark: cells.str.fullmatch(form) for mark, form in _FORMS.items()}
     if (fits["."] | fits[","]).sum() < 0.5 * cells.count():
@@ -71,10 +112,10 @@ def with_decimal_points(cells: pd.Series, marks: set[str]) -> pd.Series:
     return result
 
 
-def point_or_thousands(cells: pd.Series) -> str | None:
+def _point_or_thousands(cells: pd.Series) -> str | None:
     """A cell such as ``1.234``, if no other cell of the column tells what its point means."""
     doubtful = cells[cells.str.fullmatch(r"[+−-]?[1-9][0-9]{0,2}\.[0-9]{3}")]
-    return None if doubtful.empty or decimal_marks(cells) else str(doubtful.iloc[0])
+    return None if doubtful.empty or _decimal_marks(cells) else str(doubtful.iloc[0])
 
 
 def lost_digits(cells: pd.Series, single: bool) -> pd.Series:
