@@ -34,6 +34,7 @@ _HEADINGS = {
     "max": "Highest",
 }
 _SHARES = ("share", "coverage")
+_CRITERIA = ("DIC", "pD", "pV", "WAIC", "LOO", "logLik", "AIC", "BIC")
 _ON_SCALE = ("mean", "sd", "median", "min", "max", "observed", "observed mean")
 _ESTIMATE = "Estimate (95% interval)"
 #: An estimate and limits within this of zero are zero by construction, as a contrast is at baseline.
@@ -75,6 +76,8 @@ def _column(name: Any, values: pd.Series, decimals: int | None = None) -> list[C
     if values.dtype.kind in "iuf":
         if str(name).startswith("ess"):
             decimals = 0
+        elif str(name).endswith(_CRITERIA):
+            decimals = 1
         elif decimals is None:
             decimals = decimals_for(values.astype(float))
         return [Cell(number(value, decimals)) for value in values]

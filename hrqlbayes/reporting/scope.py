@@ -4,9 +4,20 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import pandas as pd
+
+from hrqlbayes.caveats import UNCONVERGED, of_kind
 from hrqlbayes.display import in_words
 from hrqlbayes.errors import ModelError, NotEstimableError, warn
-from hrqlbayes.reporting.document import FailedCheck, Item, Paragraph, failed_checks
+from hrqlbayes.reporting.document import (
+    FailedCheck,
+    Item,
+    Paragraph,
+    ReportTable,
+    failed_checks,
+    merged_notes,
+    stacked,
+)
 from hrqlbayes.reporting.formats import decimals_for
 from hrqlbayes.reporting.options import ReportOptions
 
@@ -41,6 +52,18 @@ class Scope:
 
     def with_fits(self, fits: Mapping[str, Any]) -> Self:
         return replace(self, fits=fits)
+
+    def by_model(self, name: str, caption: str, tables: Mapping[str, pd.DataFrame]) -> ReportTable:
+        """The models' answers side by side.
+
+        A fit's own caveats stand once, beneath its coefficients. Only a failure to converge is repeated.
+        """
+        notes = {}
+        for model, table in tables.items():
+            caveats = self.fits[model].caveats
+            said = set(caveats) - set(of_kind(caveats, UNCONVERGED))
+            notes[model] = [note for note in table.attrs.get("notes", ()) if note not in said]
+        return ReportTable(name, caption, stacked(tables), merged_notes(notes), across=True)
 
     def answers(self, subject: str, ask: Callable[[Any], Any]) -> Generator[Item, None, dict[str, Any]]:
         """Each fit's answer, to be taken with `yield from`. A model that cannot give one says why."""

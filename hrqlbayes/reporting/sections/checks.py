@@ -60,18 +60,18 @@ def comparison(scope: Scope) -> Iterator[Item]:
     numbers = compared.drop(columns="note").dropna(axis=1, how="all")
     errors = ["n", *numbers.filter(regex="MPE|RMSE")]
     criteria = numbers.drop(columns=errors).astype({c: "Int64" for c in ["high_pareto_k"] if c in numbers})
-    if len(scope.fits) == 1:
-        criteria = criteria.drop(columns=criteria.filter(regex="^(se_)?d_").columns)
     bayesian = [c for c in criteria if c not in _ML_CRITERIA]
-    for name, part, text in (
+    for name, columns, text in (
         ("criteria", criteria[bayesian], "They are on the deviance scale, given any person effects."),
         ("ml_criteria", criteria.drop(columns=bayesian), "BIC counts people."),
     ):
+        part, note = columns.dropna(how="all"), f"Lower criteria are better. {text}"
+        if len(part) == 1:
+            part = part.drop(columns=part.filter(regex="^(se_)?d_").columns)
+        else:
+            note += " Δ is the distance from the best model."
         if not part.empty:
-            note = f"Lower criteria are better. {text}"
-            if len(scope.fits) > 1:
-                note += " Δ is the distance from the best model."
-            yield ReportTable(name, "Information criteria.", part.dropna(how="all"), [note], exported=False)
+            yield ReportTable(name, "Information criteria.", part, [note], exported=False)
     meaning = (
         "MPE is the mean absolute error and RMSE the root mean squared error, of single answers with each "
         "person's own effects."
@@ -122,8 +122,8 @@ def _how(result: CrossValidation) -> Iterator[str]:
         yield f"They were left out in {count(result.folds, 'fold')}, dealt at random."
     if "refitted" in table and not table["refitted"].all():
         yield (
-            "They were left out by reweighting the posterior draws, with a refit for the "
-            f"{table['refitted'].sum():,} whose weights failed their checks."
+            "They were left out by reweighting the posterior draws, with a refit where the "
+            f"weights failed their checks ({table['refitted'].sum():,} of {len(table):,})."
         )
     yield "The predictions are robust." if result.robust else "The predictions are the model's own."
 

@@ -1,6 +1,7 @@
 """The sections that take a trial to a decision: QALYs, assumptions about drop-out, and cost-effectiveness."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from hrqlbayes.display import in_words
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.words import score_in_words, visit_in_words
-from hrqlbayes.reporting.document import Figure, Finding, Item, Paragraph, ReportTable, merged_notes, stacked
+from hrqlbayes.reporting.document import Figure, Finding, Item, Paragraph, ReportTable
 from hrqlbayes.reporting.formats import listed, with_interval
 from hrqlbayes.reporting.options import gives_qalys
 from hrqlbayes.reporting.sections.cells import Cells
@@ -64,7 +65,11 @@ def drop_out(cells: Cells) -> Iterator[Item]:
     frame = pd.concat({key: pd.concat(own) for key, own in answers.items()}, names=names)
     shown = frame.rename(index=_ASSUMPTIONS, level=0)
     caption = f"Differences between the arms under each assumption, with 95% intervals{scope.by_main}."
-    yield ReportTable("drop_out", caption, frame, across=True, shown=shown, decimals=scope.decimals)
+    note = (
+        "The intervals are those of repeated sampling, as the jackknife gives them. They can be narrower "
+        "under a reference-based assumption, which makes the arms more alike."
+    )
+    yield ReportTable("drop_out", caption, frame, [note], across=True, shown=shown, decimals=scope.decimals)
     first = frame.xs(next(iter(answers[chosen])), level="answer")
     clear = ((first["lower"] > 0) | (first["upper"] < 0)).unstack()
     if lost := clear.index[(clear.loc[chosen] & ~clear).any(axis=1)].tolist():
@@ -87,11 +92,10 @@ def qalys(cells: Cells) -> Iterator[Item]:
         "population means by straight lines. With deaths, its height is the chance of being alive times the "
         "mean among the living."
     )
-    frame = stacked({name: own.table for name, own in results.items()}).rename_axis(
-        ["model", group or "group"]
+    table = scope.by_model(
+        "qalys", "QALYs per person, with 95% intervals.", {name: own.table for name, own in results.items()}
     )
-    notes = merged_notes({name: own.table.attrs["notes"] for name, own in results.items()})
-    yield ReportTable("qalys", "QALYs per person, with 95% intervals.", frame, notes, across=True)
+    yield replace(table, frame=table.frame.rename_axis(["model", group or "group"]))
     if scope.main not in results:
         return
     main = results[scope.main]

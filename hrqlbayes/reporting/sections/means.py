@@ -10,7 +10,7 @@ import pandas as pd
 
 from hrqlbayes.display import count, in_words
 from hrqlbayes.models.words import score_in_words, visit_in_words
-from hrqlbayes.reporting.document import FailedCheck, Figure, Finding, Item, Paragraph, ReportTable, by_model
+from hrqlbayes.reporting.document import FailedCheck, Figure, Finding, Item, Paragraph, ReportTable
 from hrqlbayes.reporting.formats import label
 from hrqlbayes.reporting.sections import curves
 from hrqlbayes.reporting.sections.cells import Cells
@@ -27,7 +27,7 @@ def _adjusted_means(cells: Cells, tables: Mapping[str, pd.DataFrame]) -> Iterato
     scope, score = cells.scope, score_in_words(cells.scope.study)
     means = tables[scope.main]
     observed = cells.observed_at(means.index)
-    table = by_model(
+    table = scope.by_model(
         "means", f"Mean {score}: as observed, and as adjusted by each model with 95% intervals.", tables
     )
     beside = observed.rename(columns={"n": "people", "mean": "observed mean"})
@@ -103,7 +103,7 @@ def _contrasts(cells: Cells) -> Iterator[Item]:
     )
     if tables:
         caption = f"Differences in mean {score} by {cells.group}, with 95% intervals."
-        yield cells.in_words(by_model("contrasts", caption, tables))
+        yield cells.in_words(scope.by_model("contrasts", caption, tables))
     if scope.main in tables:
         contrasts, axes = tables[scope.main], cells.axes(f"Difference in mean {score}")
         draw = partial(
@@ -121,7 +121,7 @@ def _changes(cells: Cells) -> Iterator[Item]:
     tables = yield from scope.answers("changes", lambda fit: fit.changes(cells.by, **options))
     if tables:
         caption = f"Changes in mean {score} from baseline, with 95% intervals."
-        yield cells.in_words(by_model("changes", caption, tables))
+        yield cells.in_words(scope.by_model("changes", caption, tables))
     if scope.main in tables and not cells.randomised:
         changes, visit = tables[scope.main], cells.quoted.visit
         text = cells.listed(changes.xs(visit) if cells.group else changes.loc[[visit]])

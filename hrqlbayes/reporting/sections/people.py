@@ -142,7 +142,9 @@ def characteristics(scope: Scope) -> Iterator[Item]:
     frame = pd.DataFrame(rows, columns=["characteristic", "level", "group", "n", "share", "mean", "sd"])
     largest = frame[["mean", "sd"]].abs().max(axis=1).groupby(frame["characteristic"]).transform("max")
     text = frame.assign(cell=frame.assign(largest=largest).apply(_cell, axis=1))
-    shown = text.pivot_table("cell", ["characteristic", "level"], "group", aggfunc="first", sort=False)
+    cells = text.set_index(["characteristic", "level", "group"])["cell"]
+    shown = cells.unstack().reindex(index=cells.index.droplevel("group").unique(), columns=list(groups))
+    shown = shown.rename_axis(columns="group")
     name, caption = (
         ("baseline", "Characteristics at baseline.") if scores else ("respondents", "The respondents.")
     )

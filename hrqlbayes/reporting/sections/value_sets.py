@@ -30,13 +30,20 @@ _SAME = 1e-6
 
 def _findings(scope: Scope, values: ValueSet, table: pd.DataFrame) -> Iterator[Finding]:
     instrument = values.instrument
-    worst = table.loc[instrument.worst].copy()
-    worst["estimate"] = worst[values.column]
+    worst = table.loc[instrument.worst]
+    value = with_interval(worst)
+    if number(worst[values.column]) != number(worst["estimate"]):
+        value = f"{number(worst[values.column])}; before the states are put in logical order, it is {value}"
     yield Finding(
         f"The value set of the {instrument.name}, from {count(scope.study.n_people, 'respondent')}, gives "
-        f"the worst state, {instrument.worst}, a value of {with_interval(worst)}. Of the "
-        f"{instrument.n_states:,} states, {values.share_below_zero:.1%} are worse than dead."
+        f"the worst state, {instrument.worst}, a value of {value}."
     )
+    if values.share_below_zero:
+        yield Finding(
+            f"Of the {instrument.n_states:,} states, {values.share_below_zero:.1%} are worse than dead."
+        )
+    else:
+        yield Finding("No state is worse than dead.")
     alone = _one_problem(values, np.array(instrument.levels))
     losses = pd.Series(
         table[values.column].iloc[0] - values.score(alone), list(dimensions_in_words(instrument).values())
