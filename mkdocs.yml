@@ -15,6 +15,7 @@ nav:
       - command-line.md
   - Reference:
       - api.md
+      - glossary.md
       - instruments.md
       - priors.md
       - methods.md

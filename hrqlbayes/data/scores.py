@@ -215,19 +215,6 @@ class Scores(Study):
         return [*sentences, *self._understood(), *self._losses()]
 
     def describe(self) -> Description:
-        """Counts, and by arm and visit the number of scores with their mean, SD, median and range.
-
-        Returns
-        -------
-        Description
-            With ``counts`` and a ``table``.
-
-        Examples
-        --------
-        >>> import hrqlbayes as hb
-        >>> hb.load_example("trial").describe().table.shape
-        (8, 6)
-        """
         visit = pd.Series(
             pd.Categorical.from_codes(self.visit_index, pd.Index(self.visits)), name=self.time or "visit"
         )

@@ -315,7 +315,19 @@ class Study(Printable):
         return type(self)(self._meta, tables)
 
     def describe(self) -> Description:
-        """Counts, and the mean, SD and median by state, or by arm and visit."""
+        """Counts, and the mean, SD and median by state, or by arm and visit.
+
+        Returns
+        -------
+        Description
+            With ``counts`` and a ``table``.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> int(hb.load_example("eq5d").describe().counts["values"])
+        3000
+        """
         raise NotImplementedError
 
     def _understood(self) -> list[str]:

@@ -97,19 +97,6 @@ class Valuations(Study):
         ]
 
     def describe(self) -> Description:
-        """Counts, and by state the number of values with their mean, SD, median and range.
-
-        Returns
-        -------
-        Description
-            With ``counts`` and a ``table``.
-
-        Examples
-        --------
-        >>> import hrqlbayes as hb
-        >>> int(hb.load_example("eq5d").describe().counts["values"])
-        3000
-        """
         table = self._frame.groupby("state")["value"].agg(
             n="size", mean="mean", sd="std", median="median", min="min", max="max"
         )

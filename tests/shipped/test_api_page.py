@@ -1,46 +1,50 @@
-"""docs/api.md names everything public, with the signatures that the code has."""
+"""The public calls are documented, their examples run, and docs/api.md is made from them."""
 
-import inspect
-import re
-from operator import attrgetter
-from pathlib import Path
+import doctest
 
 import pytest
 
 import hrqlbayes as hb
+from tools import api_page, public
 
-PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
-OWNERS = {
-    "hb": hb,
-    "study": hb.Valuations,
-    "scores": hb.Scores,
-    "instrument": hb.Instrument,
-    "model": hb.Model,
-    "fit": hb.Fit,
-    "values": hb.ValueSet,
-}
+ENTRIES = public.everything()
 
 
-def arguments(owner, name):
-    """The arguments as the page writes them: without types or self, and with double quotes."""
-    parameters = inspect.signature(attrgetter(name)(OWNERS[owner])).parameters.values()
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
-    return str(inspect.Signature(bare if owner == "hb" else bare[1:])).replace("'", '"')
+def test_every_exported_name_and_every_answer_is_found():
+    titles = {public.title(entry) for entry in ENTRIES}
+    assert set(hb.__all__) - titles == {"__version__"}
+    assert {"ScoreAnswers.qalys", "Qalys.draws", "Study.exclude", "Fit.cross_validate"} <= titles
 
 
-def test_every_public_name_is_there():
-    assert set(hb.__all__) - set(re.findall(r"`hb\.(\w+)", PAGE)) == set()
+def test_every_public_call_has_a_typed_docstring_with_an_example():
+    assert {public.title(entry): gaps for entry in ENTRIES if (gaps := public.gaps(entry))} == {}
 
 
-@pytest.mark.parametrize("owner", ["study", "scores", "model", "fit", "values"])
-def test_every_method_is_there(owner):
-    kind = OWNERS[owner]
-    methods = {name for name, member in vars(kind).items() if inspect.isfunction(member) and name[0] != "_"}
-    prefix = "(?:study|scores)" if owner == "scores" else owner
-    assert methods - set(re.findall(rf"`{prefix}\.(\w+)\(", PAGE)) == set()
+def test_a_poor_docstring_is_noticed():
+    def poor(x, y):
+        """Something.
+
+        Parameters
+        ----------
+        x
+            No type.
+        z : int
+            No such argument.
+        """
+
+    assert len(public.gaps(public.Entry("poor", poor))) == 5
 
 
-def test_the_signatures_are_those_of_the_code():
-    calls = re.findall(rf"`({'|'.join(OWNERS)})\.([\w.]+)(\(.*?\))`", PAGE)
-    assert len(calls) > len(hb.__all__)
-    assert calls == [(owner, name, arguments(owner, name)) for owner, name, _ in calls]
+def test_the_page_is_current():
+    current = api_page.PAGE.read_text(encoding="utf-8") == api_page.page()
+    assert current, "Run `python -m tools.api_page`."
+
+
+@pytest.mark.shipped
+@pytest.mark.parametrize("entry", [e for e in ENTRIES if "Examples" in e.sections], ids=public.title)
+def test_the_example_runs(entry, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = doctest.DocTestParser().get_doctest(entry.sections["Examples"], {}, entry.name, None, None)
+    output = []
+    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    assert runner.run(example, out=output.append).failed == 0, "".join(output)
