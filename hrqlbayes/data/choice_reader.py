@@ -7,8 +7,7 @@ from hrqlbayes.data.choice_rows import ChoiceColumns, choice_tables
 from hrqlbayes.data.choices import Choices
 from hrqlbayes.data.files import FileOptions, Source, load
 from hrqlbayes.data.instruments import Instrument, get_instrument
-from hrqlbayes.data.readers import _needed as needed_columns
-from hrqlbayes.data.table import Missing, Table, Where
+from hrqlbayes.data.table import Missing, Table, Where, needed_columns
 from hrqlbayes.data.visits import normal_unit
 from hrqlbayes.errors import DataError
 
@@ -111,6 +110,6 @@ def read_choices(
         "reference": {},
         "orders": {name: order for name, order in table.orders.items() if name not in needed},
         "instrument": instrument.to_dict(),
-        "notes": table.notes,
+        **table.understood(),
     }
     return Choices(meta, tables)

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._types import Floats
-from hrqlbayes.data.cells import fold, listing, matching_columns, text
+from hrqlbayes.data.cells import find_column, fold, listing, matching_columns, numbers, text
 from hrqlbayes.data.instruments import Instrument
 from hrqlbayes.data.options import DEAD, DURATIONS, SIDES, STATES, Options, chosen_options, reversed_coding
 from hrqlbayes.data.study import canonical_order, log_of_dropped
 from hrqlbayes.data.table import Table
-from hrqlbayes.data.valuation_rows import _states as state_labels
-from hrqlbayes.data.valuation_rows import state_columns
+from hrqlbayes.data.valuation_rows import state_columns, state_labels
 from hrqlbayes.data.visits import DAYS
 from hrqlbayes.errors import DataError
 
@@ -88,6 +87,26 @@ def _with_dead(cells: pd.Series) -> pd.Series:
     """Cells as text, with one spelling of dead."""
     written = text(cells)
     return written.mask(written.str.casefold().isin([DEAD, "death", "immediate death"]), DEAD)
+
+
+def unanswered_tasks(given: pd.DataFrame, instrument: Instrument, *, durations: bool) -> pd.DataFrame:
+    """A user's table of tasks under the default column names, checked and with its states as labels."""
+    n = 3 if matching_columns(given.columns, STATES[2]) else 2
+    tasks = pd.DataFrame({name: _with_dead(given[find_column(given.columns, name)]) for name in STATES[:n]})
+    for name in DURATIONS[:n] if durations else ():
+        tasks[name] = numbers(given[find_column(given.columns, name, "in years")])[0]
+    options = Options.of(tasks, instrument)
+    if (
+        tasks.empty
+        or not options.offered[:, :2].all()
+        or (options.years is not None and not (options.years >= 0).all())
+    ):
+        raise DataError("Every task needs two states and, where there are durations, the years of each.")
+    for j, name in enumerate(STATES[:n]):
+        tasks[name] = tasks[name].mask(
+            options.offered[:, j] & ~options.dead[:, j], instrument.labels(options.levels[:, j])
+        )
+    return tasks.reset_index(drop=True)
 
 
 def _option_states(table: Table, columns: list[str], instrument: Instrument) -> pd.Series:

@@ -140,7 +140,7 @@ class Choices(Study):
             "dropped rows": len(self.dropped),
             "excluded respondents": len(self.exclusions),
         }
-        return Description(tuple(self._parts()), pd.Series(counts, name="count"), table)
+        return self._description(counts, table)
 
     def quality(self, by: str | None = None) -> pd.DataFrame:
         """Signs of poor answers, by respondent or by another column.

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hrqlbayes.data.simulate import simulate_scores, simulate_valuations
+from hrqlbayes.data.simulate import simulate_choices, simulate_scores, simulate_valuations
 from hrqlbayes.data.simulate_common import Outcome, identifiers, words
 
 
@@ -104,10 +104,39 @@ def eq5d() -> tuple[pd.DataFrame, pd.DataFrame]:
     return rows, study.choices
 
 
+def dce() -> pd.DataFrame:
+    falls = {
+        "MO": (0.06, 0.2),
+        "SC": (0.05, 0.16),
+        "UA": (0.09, 0.24),
+        "PD": (0.15, 0.45),
+        "AD": (0.11, 0.35),
+    }
+    levels = {f"{code}{i}": -fall for code, row in falls.items() for i, fall in enumerate(row, 2)}
+    return simulate_choices(people=400, tasks=120, coefficients=levels, correlation=0.25, seed=5).frame
+
+
+def dce_duration() -> pd.DataFrame:
+    study = simulate_choices(
+        "SF-6Dv2",
+        people=500,
+        tasks_per_person=12,
+        tasks=240,
+        durations=(1, 4, 7, 10),
+        scale=1.5,
+        variation=0.4,
+        sd_log_scale=0.3,
+        discount_rate=0.1,
+        seed=6,
+    )
+    return study.frame
+
+
 def tables() -> dict[str, pd.DataFrame]:
     """The examples by file name."""
     values, choices = eq5d()
     made = {"cohort": cohort(), "stroke": stroke(), "trial": trial(), "eq5d": values, "eq5d_choices": choices}
+    made |= {"dce": dce(), "dce_duration": dce_duration()}
     return {f"{name}_simulated.csv": table for name, table in made.items()}
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from hrqlbayes.data.choices import Choices
 from hrqlbayes.data.examples import EXAMPLES, example_path, load_example
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.data.simulate_examples import tables
@@ -14,6 +15,8 @@ from hrqlbayes.errors import DataError
     [
         ("sf6d", Valuations, 124),
         ("eq5d", Valuations, 300),
+        ("dce", Choices, 400),
+        ("dce_duration", Choices, 500),
         ("cohort", Scores, 1225),
         ("stroke", Scores, 212),
         ("trial", Scores, 300),

@@ -1,0 +1,1 @@
+"""Logit models of choices: the compiled likelihood, its sampler and its maximum."""

@@ -1,0 +1,1 @@
+"""Logit models of choices between health states."""

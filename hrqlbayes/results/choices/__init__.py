@@ -1,0 +1,1 @@
+"""Fits of choice models, and their answers."""
