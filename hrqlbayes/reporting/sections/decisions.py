@@ -10,7 +10,7 @@ from hrqlbayes.display import in_words
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.words import score_in_words, visit_in_words
 from hrqlbayes.reporting.document import Figure, Finding, Item, Paragraph, ReportTable
-from hrqlbayes.reporting.formats import listed, with_interval
+from hrqlbayes.reporting.formats import with_interval
 from hrqlbayes.reporting.options import gives_qalys
 from hrqlbayes.reporting.sections.cells import Cells
 from hrqlbayes.results.scores.enrolled import enrolled_in
@@ -106,5 +106,5 @@ def qalys(cells: Cells) -> Iterator[Item]:
         yield Finding(f"{main.title}, were {with_interval(main.table.iloc[0])} per person.")
         return
     rows = main.table.iloc[groups:] if cells.randomised else main.table.iloc[:groups]
-    text = listed(rows)
+    text = cells.listed(rows)
     yield Finding(f"{main.title}, {'differed by' if cells.randomised else 'were'} {text}.")

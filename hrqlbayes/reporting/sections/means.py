@@ -83,7 +83,8 @@ def _extrapolated(cells: Cells, means: pd.DataFrame) -> Iterator[FailedCheck]:
 
 def _completeness(cells: Cells) -> Iterator[Item]:
     study, visit, when = cells.scope.study, cells.quoted.visit, cells.quoted.when
-    scored = int(cells.observed.loc[[visit], "n"].sum())
+    frame = study.frame.dropna(subset=study.score)
+    scored = frame[study.person][frame[study.time] == visit].nunique()
     yield Finding(f"Of {count(study.n_people, study.person_kind)}, {scored:,} gave a score at {when}.")
     living = study.n_people
     if study.visit_times is not None:

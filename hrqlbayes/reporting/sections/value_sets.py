@@ -106,6 +106,10 @@ def _additive_terms(values: ValueSet, levels: Any, table: pd.DataFrame) -> dict[
     columns |= {name: (states >= limits).any(axis=1) for name, limits in instrument.terms.items()}
     design = np.column_stack(list(columns.values())).astype(float)
     losses = everything[0] - everything[instrument.index(states)]
+    free = losses > 0  # The others may have been held at full health.
+    if not free[0]:
+        return None
+    design, losses = design[free], losses[free]
     weights = np.linalg.lstsq(design, losses)[0]
     if np.abs(design @ weights - losses).max() > _SAME:
         return None
