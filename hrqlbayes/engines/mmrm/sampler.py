@@ -91,7 +91,7 @@ class MMRMSampler[P](Engine[P]):
                 seen = block.seen[members[0]]
                 visits.append(block.visits[members[0], seen])
                 people.append(len(members))
-                weights.append(block.weight[members].sum())
+                weights.append(float(block.weight[members].sum()))
                 data.append(block.data[members][:, seen].ravel())
         return {
             "patterns": len(visits),
