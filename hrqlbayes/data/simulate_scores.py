@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -47,6 +47,8 @@ class ScoreTruth(Printable):
     _sds: Floats
     _offsets: Floats
     _years_per_unit: float | None
+    #: By arm, for the time between two visits.
+    _costs: Floats | None
 
     def _parts(self) -> Sequence[str | pd.DataFrame]:
         return ["True parameters. See also .means(), .alive() and .qalys().", self.parameters.to_frame()]
@@ -78,9 +80,20 @@ class ScoreTruth(Printable):
             self._alive[:-1], self._alive[1:], 501
         )
         areas = np.diff(self._times) @ np.trapezoid(between, fine, axis=0) * self._years_per_unit
-        if len(areas) == 1:
-            return pd.Series(areas, index=["all"], name="qalys")
-        return pd.Series([*areas, areas[1] - areas[0]], index=[*ARMS, "treatment - control"], name="qalys")
+        return _with_difference(areas, "qalys")
+
+    def costs(self) -> pd.Series:
+        """Undiscounted costs after baseline by arm, and their difference. They accrue while people live."""
+        if self._costs is None:
+            raise ModelError("This simulation has no costs. Give costs=.")
+        lived = np.trapezoid(np.geomspace(self._alive[:-1], self._alive[1:], 501), dx=1 / 500, axis=0)
+        return _with_difference(self._costs * lived.sum(axis=0), "cost")
+
+
+def _with_difference(by_arm: Floats, name: str) -> pd.Series:
+    if len(by_arm) == 1:
+        return pd.Series(by_arm, index=["all"], name=name)
+    return pd.Series([*by_arm, by_arm[1] - by_arm[0]], index=[*ARMS, "treatment - control"], name=name)
 
 
 class SimulatedScores(Simulated, Scores):
@@ -94,7 +107,7 @@ def simulate_scores(
     people: int = 200,
     times: Sequence[float] = (0, 3, 6, 12),
     time_unit: TimeUnit | None = "months",
-    family: str = "beta",
+    family: Literal["beta", "linear"] = "beta",
     bounds: tuple[float, float] | None = None,
     utility: bool = False,
     arms: int = 2,
@@ -114,6 +127,7 @@ def simulate_scores(
     dropout: float = 0.0,
     dropout_on_score: float = 0.0,
     deaths: float | tuple[float, float] = 0.0,
+    costs: float | tuple[float, float] | None = None,
     seed: int | None = None,
 ) -> SimulatedScores:
     """Simulate a randomised trial or, with ``arms=1``, a cohort.
@@ -123,44 +137,54 @@ def simulate_scores(
 
     Parameters
     ----------
-    people, times, time_unit, utility
+    people, times, time_unit, utility : optional
         The number enrolled, the times of the visits, and what `read_scores` is told about them.
-    family
+    family : {"beta", "linear"}
         "beta" or "linear".
-    bounds
+    bounds : tuple of float, optional
         For the beta family, (0, 1) by default. Linear scores beyond given bounds (and utilities above 1) are
         moved onto them, and the true means allow for that; otherwise they are exactly normal.
-    arms
+    arms : int
         2 for equal arms named "control" and "treatment", or 1.
-    intercept
+    intercept : float, optional
         The predictor at the first visit, by default 0.8.
-    time_effect, arm_effect
+    time_effect, arm_effect : float or list of float
         The change from the first visit, and the further change under treatment (0.3): one number for all
         later visits, or one for each.
-    age_effect, sex_effect
+    age_effect, sex_effect : float
         Per year of age, and for men.
-    phi, sigma
+    phi, sigma : float, optional
         The beta precision (12), or the linear residual SD (a tenth of the scale).
-    cutpoints
+    cutpoints : tuple, optional
         The ordered beta's lower and upper cutpoint, or None for a bound that no score lies on.
-    sd_subject, sd_slope, correlation
+    sd_subject, sd_slope, correlation : float
         Of people's own levels at the first visit (0.7), and their slopes per unit of time.
-    clusters, sd_cluster
+    clusters, sd_cluster : optional
         The number of clusters, which are then what is randomised; and the SD of their effects (0.25).
-    dropout, dropout_on_score
+    dropout, dropout_on_score : float
         The chance of leaving for good before each later visit, at an average score; and its log odds ratio
         per SD of the score at the visit before. With a negative one, those who fare worse leave more often.
-    deaths
+    deaths : float or tuple of float
         The chance of dying by the last visit, or one for each arm. The hazard is constant and does not
         depend on the scores. Every death is recorded, also after drop-out.
-    seed
+    costs : float or tuple of float, optional
+        The mean cost of the time between two visits, or one for each arm. Costs are skewed, zero three times
+        in ten, higher for those in worse health, and missing where the score is.
+    seed : int, optional
         The same seed gives the same study.
 
     Returns
     -------
-    A study with the columns ``subject``, ``time``, ``score``, ``age``, ``sex`` and, where they apply,
-    ``arm``, ``cluster`` and ``death``. Its ``.truth`` has ``.parameters``, ``.means()``, ``.alive()`` and
-    ``.qalys()``.
+    Scores
+        With the columns ``subject``, ``time``, ``score``, ``age``, ``sex`` and, where they apply, ``arm``,
+        ``cluster``, ``death`` and ``cost``. Its ``.truth`` has ``.parameters``, ``.means()``, ``.alive()``,
+        ``.qalys()`` and ``.costs()``.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> hb.simulate_scores(people=100, dropout=0.1, seed=1).n_people
+    100
     """
     rng, visits = np.random.default_rng(seed), _visits(times)
     if arms not in (1, 2) or (arms == 1 and arm_effect is not None):
@@ -213,7 +237,13 @@ def simulate_scores(
     columns |= (
         {"death": np.where(lifetime <= elapsed[-1], visits[0] + lifetime, np.nan)} if risks.any() else {}
     )
-    study = _study(pd.DataFrame(columns), visits, scores, outcome.bounds(scores), time_unit, utility)
+    by_visit, mean_costs = {"score": scores}, None
+    if costs is not None:
+        mean_costs = _each("costs", costs, arms, "arm")
+        check_numbers(0, costs=float(mean_costs.min()))
+        means = np.where(elapsed > 0, mean_costs[arm, None], mean_costs[0])
+        by_visit["cost"] = np.where(np.isnan(scores), np.nan, _costs(rng, means, health=level))
+    study = _study(pd.DataFrame(columns), visits, by_visit, outcome.bounds(scores), time_unit, utility)
 
     later = [f"C(time)[T.{time}]" for time in visits[1:]]
     parameters = {"Intercept": intercept, "age": age_effect, "sex[T.male]": sex_effect}
@@ -227,9 +257,18 @@ def simulate_scores(
     drift = sd_slope * elapsed
     sds = np.sqrt((sd_subject + correlation * drift) ** 2 + (1 - correlation**2) * drift**2 + sd_cluster**2)
     alive, years = np.exp(-np.outer(elapsed, hazards)), study.years_per_unit if utility else None
-    return study._with(
-        ScoreTruth(as_series(parameters), outcome, visits, predictors, alive, sds, offsets, years)
+    truth = ScoreTruth(
+        parameters=as_series(parameters),
+        _outcome=outcome,
+        _times=visits,
+        _predictors=predictors,
+        _alive=alive,
+        _sds=sds,
+        _offsets=offsets,
+        _years_per_unit=years,
+        _costs=mean_costs,
     )
+    return study._with(truth)
 
 
 def _visits(times: Sequence[float]) -> list[float]:
@@ -249,6 +288,12 @@ def _each(name: str, value: Any, n: int, noun: str) -> Floats:
     return np.full(n, value, dtype=float)
 
 
+def _costs(rng: np.random.Generator, means: Floats, health: Floats) -> Floats:
+    """Log-normal or zero, with these means by person and visit. `health` is standard normal by person."""
+    own = -0.4 * health[:, None] + 0.8 * rng.standard_normal(means.shape) - (0.4**2 + 0.8**2) / 2
+    return np.round(means * np.exp(own) * (rng.random(means.shape) < 0.7) / 0.7, 2)
+
+
 def _dropped_out(rng: np.random.Generator, scores: Floats, chance: float, log_odds_ratio: float) -> Bools:
     """By person and visit, who has left. Only scores that were seen bear on it: it is missing at random."""
     earlier = (scores[:, :-1] - scores[:, 0].mean()) / (scores[:, 0].std() or 1)
@@ -259,15 +304,16 @@ def _dropped_out(rng: np.random.Generator, scores: Floats, chance: float, log_od
 def _study(
     people: pd.DataFrame,
     visits: list[float],
-    scores: Floats,
+    by_visit: dict[str, Floats],
     bounds: tuple[float, float],
     time_unit: TimeUnit | None,
     utility: bool,
 ) -> SimulatedScores:
     rows = people.loc[people.index.repeat(len(visits))].reset_index(drop=True)
     rows.insert(1, "time", np.tile(visits, len(people)))
-    rows.insert(2, "score", scores.ravel())
-    roles: dict[str, Any] = {role: role for role in ("arm", "cluster", "death") if role in rows}
+    for name, values in by_visit.items():
+        rows.insert(2, name, values.ravel())
+    roles: dict[str, Any] = {role: role for role in ("arm", "cluster", "death", "cost") if role in rows}
     meta, tables = read_scores(
         rows,
         bounds=bounds,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hrqlbayes._types import Floats
+from hrqlbayes._types import Floats, Ints
 from hrqlbayes.gls.blocks import patterns
 from hrqlbayes.gls.likelihood import Likelihood, Whitened
 
@@ -23,7 +23,7 @@ class SmallSample(NamedTuple):
     """How the unadjusted covariance moves as θ takes each of its independent standard errors."""
 
 
-def _whitened_derivatives(own: Whitened, examples: np.ndarray, size: int) -> Floats:
+def _whitened_derivatives(own: Whitened, examples: Ints, size: int) -> Floats:
     """L⁻¹ ∂Σ/∂θ L⁻ᵀ for some people, by person and parameter."""
     inverse = own.inverse_root[examples]
     people, t, s = np.indices(inverse.shape, sparse=True)
@@ -34,8 +34,21 @@ def _whitened_derivatives(own: Whitened, examples: np.ndarray, size: int) -> Flo
     return inverse[:, None] @ dense @ inverse.mT[:, None]
 
 
-def small_sample(at: Likelihood) -> SmallSample:
-    """Raises `LinAlgError` where the likelihood has no clear maximum."""
+class _Information(NamedTuple):
+    root: Floats
+    """Its cross-product is the inverse of the observed information on θ."""
+    first: Floats
+    """By θ, the derivative of the coefficients' covariance."""
+    parts: list[tuple[Ints, Floats, Floats]]
+    """By block: each person's pattern, the whitened design, and `_whitened_derivatives` by pattern."""
+
+
+def theta_root(at: Likelihood) -> Floats:
+    """A matrix whose cross-product is the covariance of θ. Raises `LinAlgError` without a clear maximum."""
+    return _information(at).root
+
+
+def _information(at: Likelihood) -> _Information:
     size, width = len(at.theta), len(at.coefficients)
     expected, first, parts = np.zeros((size, size)), np.zeros((size, width, width)), []
     for own in at.whitened:
@@ -52,7 +65,13 @@ def small_sample(at: Likelihood) -> SmallSample:
     if at.reml:
         expected += np.tensordot(first, first, axes=([1, 2], [1, 2])) / 2
     observed = 2 * at.curvature.information - expected
-    root = np.linalg.inv(np.linalg.cholesky(observed))
+    return _Information(np.linalg.inv(np.linalg.cholesky(observed)), first, parts)
+
+
+def small_sample(at: Likelihood) -> SmallSample:
+    """Raises `LinAlgError` where the likelihood has no clear maximum."""
+    root, first, parts = _information(at)
+    size, width = first.shape[:2]
     sensitivity = np.tensordot(root, first, axes=1)
 
     covariance = np.eye(width)

@@ -5,6 +5,7 @@ visit and group that has a term then sum to zero, whatever the link. A missing s
 person's other scores.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ import numpy as np
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.errors import NotEstimableError
 from hrqlbayes.gls.blocks import Repeated
-from hrqlbayes.gls.covariance import Structure
+from hrqlbayes.gls.covariance import Scheduled, Structure
+from hrqlbayes.gls.kenward_roger import theta_root
 from hrqlbayes.gls.likelihood import Likelihood, Standardised, maximize
 from hrqlbayes.gls.sandwich import Sandwich
 
@@ -74,7 +76,7 @@ class Marginal:
         whitened = self._multiply((root_weight * self.residuals)[:, None])[:, 0]
         sandwich = Sandwich.of(columns, whitened, data.weight, unit, units)
         if found.converged:
-            sandwich = replace(sandwich, influence=sandwich.influence + self._through_covariance(unit, units))
+            sandwich = self._with_estimated_covariance(sandwich, found.likelihood, unit)
         self.sandwich = sandwich
 
     def _by_row(self, stacked: list[Floats]) -> Floats:
@@ -110,14 +112,28 @@ class Marginal:
                 self.bounds, self._coefficients, self._steps = bounds, basis @ coefficients, basis @ inverse
                 return
 
-    def _through_covariance(self, unit: Ints, units: int) -> Floats:
-        """How each unit moves the coefficients by moving the estimate of Σ."""
+    def _with_estimated_covariance(self, direct: Sandwich, maximum: Likelihood, unit: Ints) -> Sandwich:
+        """Add how each unit moves the coefficients by moving the estimate of Σ.
+
+        That estimate also fits the residuals too well. As in Kenward and Roger's correction, the variance
+        that it adds is therefore counted a second time.
+        """
         curvature = self._at.curvature
-        information = curvature.information + np.diag(self.structure.penalty + 1e-9)
-        scores = np.zeros((units, len(information)))
+        root = np.linalg.inv(
+            np.linalg.cholesky(curvature.information + np.diag(self.structure.penalty + 1e-9))
+        )
+        if isinstance(self.structure, Scheduled):  # Drop-out that depends on scores lessens the information.
+            with suppress(np.linalg.LinAlgError):
+                root = theta_root(maximum)
+        scores = direct.influence @ curvature.drift
         for own, by_person in zip(self._at.whitened, curvature.scores, strict=True):
             np.add.at(scores, unit[own.block.rows[:, 0]], by_person)
-        return scores @ np.linalg.solve(information, curvature.drift.T)
+        drift = root @ curvature.drift.T
+        return replace(
+            direct,
+            influence=direct.influence + scores @ root.T @ drift,
+            further=np.vstack([direct.further, np.linalg.qr(drift, mode="r")]),
+        )
 
     def mean(self, rows: Rows) -> tuple[Floats, Floats]:
         """The means, and their derivatives in the linear predictor."""

@@ -1,9 +1,7 @@
 """The sandwich of generalised least squares, as each unit's influence on the coefficients.
 
 A unit is a person or a cluster. Residuals are widened, and the degrees of freedom found, after Bell and
-McCaffrey (2002, Survey Methodology 28:169). The influence includes a unit's effect on the estimated
-covariance, which counts when drop-out depends on earlier scores. Coefficients are in
-the units of `Curvature.drift`.
+McCaffrey (2002, Survey Methodology 28:169). Coefficients are in the units of `Curvature.drift`.
 """
 
 from dataclasses import dataclass
@@ -23,8 +21,8 @@ _SMALL_LEVERAGE = 0.01
 class Sandwich:
     #: By unit and coefficient.
     influence: Floats
-    #: Directions that rest on one unit, whose residuals are then zero. They keep the working variance.
-    unreplicated: Floats
+    #: Independent errors that no residual shows. What rests on one unit alone keeps its working variance.
+    further: Floats
     #: The principal axes of the designs of the units with much leverage; the unit of each, and its weight and
     #: widening. The others have at most the leverage `rest`.
     axes: Floats
@@ -61,7 +59,7 @@ class Sandwich:
         stacked, owner, hat = np.concatenate(axes), np.concatenate(owners), np.concatenate(hats)
         return cls(
             influence=influence,
-            unreplicated=stacked[~_is_replicated(hat)],
+            further=stacked[~_is_replicated(hat)],
             axes=stacked,
             starts=np.flatnonzero(np.diff(owner, prepend=-1)),
             weight=(np.add.reduceat(weight, starts) / sizes)[owner],

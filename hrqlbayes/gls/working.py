@@ -7,7 +7,7 @@ from hrqlbayes.gls.blocks import Repeated
 from hrqlbayes.gls.covariance import Flexible, Scheduled, Structure
 
 #: An unstructured covariance needs, for each visit, this many people with scores at every pair of visits.
-_PEOPLE_A_VISIT, _MOST_UNSTRUCTURED = 6, 16
+_PEOPLE_A_VISIT, _MOST_UNSTRUCTURED = 6, 12
 #: A period holds at least this many scores. Beyond a schedule's number of times there are few periods.
 _PERIOD_SIZE, _MOST_SCHEDULED, _IRREGULAR_PERIODS = 20, 100, 8
 

@@ -17,7 +17,7 @@ from hrqlbayes.models.definition import Definition
 from hrqlbayes.models.inputs import ScoreInputs
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.native.libraries import one_blas_thread
-from hrqlbayes.results.base_fit import Refitter, as_definition
+from hrqlbayes.results.base_fit import Refitter
 from hrqlbayes.results.diagnostics import Diagnostics
 from hrqlbayes.results.scores.answers import ScoreAnswers
 from hrqlbayes.results.uncertainty import DeltaMethod, Uncertainty
@@ -173,7 +173,6 @@ class GEEFit(ScoreAnswers, WaldFit):
 
     @classmethod
     def restore(cls, definition: Definition, groups: dict[str, Any]) -> Self:
-        definition = as_definition(definition)
         assert isinstance(definition.inputs, ScoreInputs)
         group = groups["estimates"]
         attributes = group.attrs

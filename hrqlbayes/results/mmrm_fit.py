@@ -122,6 +122,12 @@ class MMRMFit(ScoreAnswers, WaldFit):
             table.iloc[rows] = self.uncertainty.summarise(values[rows], within)
         return self.annotate(table)
 
+    @property
+    def model_based_se(self) -> pd.Series:
+        """The coefficients' standard errors without Kenward and Roger's widening."""
+        errors = np.linalg.norm(self._estimates.spread, axis=1)
+        return pd.Series(errors, pd.Index(self.inputs.terms, name="term"), name="model_based_se")
+
     def likelihood_criteria(self) -> pd.Series:
         """`logLik`, `AIC` and `BIC`, which counts people. Under REML the coefficients do not count."""
         size = self.definition.structure.size if self.reml else len(self.definition.names)

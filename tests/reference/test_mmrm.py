@@ -42,7 +42,9 @@ def test_one_baseline_for_all_arms(reference_data, name, case):
     table, options, reference = load(reference_data, name)
     treated = (table["arm"] != options["reference"]["arm"]) & (table["time"] > 0)
     table["cell"] = np.where(treated, table["arm"] + "_" + table["time"].astype(str), "a")
-    model = hb.linear_regression(hb.read_scores(table, **options), covariates="C(time) + cell", **CONSTRAINED[case])
+    model = hb.linear_regression(
+        hb.read_scores(table, **options), covariates="C(time) + cell", **CONSTRAINED[case]
+    )
     fit, expected = model.maximize(reml=case.endswith("reml")), reference[case]
     assert fit.log_likelihood == pytest.approx(expected["logLik"], abs=0.01)
     contrasts = fit.contrast("arm", by="time", robust=False)
@@ -50,8 +52,7 @@ def test_one_baseline_for_all_arms(reference_data, name, case):
         arm, time = cell.removeprefix("cell").split("_")
         row, se = fit.summary().loc[f"cell[T.{arm}_{time}]"], expected["se"][cell]
         assert row["estimate"] == pytest.approx(estimate, abs=0.002 * se)
-        # These references are not widened for the estimation of the covariance, as ours are under REML.
-        assert row["sd"] == pytest.approx(se, rel=0.03 if fit.reml else 0.002)
+        assert fit.model_based_se[row.name] == pytest.approx(se, rel=0.002)
         assert_allclose(contrasts.loc[(int(time), f"{arm} - {options['reference']['arm']}")], row)
     sds = fit.summary().filter(like="sigma", axis=0)["estimate"].to_numpy()
     assert_allclose(np.diag(expected["Sigma"])[: len(sds)], sds**2, rtol=0.002)
@@ -64,7 +65,9 @@ def test_the_baseline_as_a_covariate(reference_data, name, layout):
     if layout == "follow-ups":
         table, options = table.query("time > 0"), options | {"baseline_score": "base"}
     study, expected = hb.read_scores(table, **options), reference["ancova_us_kr"]
-    model = hb.linear_regression(study, covariates="base * C(time) + C(time) * arm", covariance="unstructured")
+    model = hb.linear_regression(
+        study, covariates="base * C(time) + C(time) * arm", covariance="unstructured"
+    )
     fit = model.maximize(reml=True)
     assert fit.log_likelihood == pytest.approx(expected["logLik"], abs=0.01)
     means = fit.adjusted_means(at="balanced", robust=False)
@@ -91,7 +94,10 @@ def test_reference_based_dropout(reference_data, key, assumption, covariates):
     expected = pd.DataFrame(reference[key]["results"]).set_index("parameter")
     factory = hb.linear_regression if covariates else hb.beta_regression
     fit = factory(hb.read_scores(table, **options), covariates=covariates).maximize()
-    contrasts, changes = fit.contrast("arm", by="time", after_dropout=assumption), fit.changes(after_dropout=assumption)
+    contrasts, changes = (
+        fit.contrast("arm", by="time", after_dropout=assumption),
+        fit.changes(after_dropout=assumption),
+    )
     found = {"trt": contrasts.iloc[1:], "lsm_ref": changes.iloc[::2], "lsm_alt": changes.iloc[1::2]}
     for prefix, rows in found.items():
         own = expected.filter(like=prefix, axis=0)

@@ -182,7 +182,8 @@ def _verdict(table: pd.DataFrame, by_visit: pd.DataFrame | None) -> str:
 
 
 def _figures(row: pd.Series) -> str:
-    return f"{row['observed']:.3g} observed, {row['estimate']:.3g} replicated"
+    style = ".1%" if row.name in _SHARES else ".3g"
+    return f"{row['observed']:{style}} observed, {row['estimate']:{style}} replicated"
 
 
 def predictive_check(fit: BaseFit, *, seed: int = 0) -> PredictiveCheck:

@@ -43,7 +43,11 @@ class VisitStatistics:
         places = [(arms[own // len(names)], names[own % len(names)]) for own in cells]
         labels = [(kind, *place) for kind in ("mean", "sd") for place in places]
         labels += [("correlation", "all", f"{names[a]} and {names[b]}") for a, b in both]
-        self.index = pd.MultiIndex.from_tuples(labels, names=["statistic", "arm", "visit"])
+        # Levels in the order of first appearance keep the index sorted, which pandas needs to look up fast.
+        codes, levels = zip(
+            *(pd.factorize(pd.Series([own[k] for own in labels])) for k in range(3)), strict=True
+        )
+        self.index = pd.MultiIndex(levels, codes, names=["statistic", "arm", "visit"])
         self._dropout = dropout_evidence(
             inputs.recorded, inputs.person, inputs.visit, len(study.visits), for_good=True
         )

@@ -1,5 +1,6 @@
 """The questions that a fit of scores answers. Each is a function in a module of its own."""
 
+from hrqlbayes.results.scores.cost_effectiveness import cost_effectiveness
 from hrqlbayes.results.scores.means import adjusted_means, changes, contrast
 from hrqlbayes.results.scores.prediction import predict
 from hrqlbayes.results.scores.qalys import qalys
@@ -12,4 +13,5 @@ class ScoreAnswers:
     contrast = contrast
     changes = changes
     qalys = qalys
+    cost_effectiveness = cost_effectiveness
     tipping_point = tipping_point

@@ -68,6 +68,7 @@ class Enrolled:
             levels = self.factors.get(self.arm or "") or arms.dropna().sort_values().unique()
             self.arms = pd.Index(list(levels))
             arm = np.maximum(self.arms.get_indexer(arms), 0)
+        self._fitted_arm = arm[self.inputs.positions]
         others = self._rows.drop(columns=self.arm or [])
         self.derived = Derived.of(others, time=self.time, visit=self.visit, arm=arm, person=self.person)
         if self.derived.by_arm and arms is not None:
@@ -125,6 +126,18 @@ class Enrolled:
     @property
     def follow_ups(self) -> Ints:
         return self.visits[self.visits > self.baseline]
+
+    @cached_property
+    def last_shared(self) -> int:
+        """The last visit that every arm reaches, give or take a tenth of the follow-up."""
+        if self.arm is None:
+            return int(self.visits[-1])
+        end = pd.Series(self.elapsed[self.inputs.visit]).groupby(self._fitted_arm).max().min()
+        return int(
+            self.visits[-1]
+            if end >= 0.9 * self.elapsed[self.visits[-1]]
+            else np.searchsorted(self.elapsed, end)
+        )
 
     @property
     def _time_factors(self) -> list[pd.Series]:

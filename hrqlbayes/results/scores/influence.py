@@ -73,13 +73,13 @@ class Influence(DeltaMethod[Any]):
         """The first columns are the units'."""
         gradients, others = self._split(self.with_units(values))
         by_unit = gradients @ self.sandwich.influence.T + others[..., : self.units]
-        alone = gradients @ self.sandwich.unreplicated.T
-        return np.concatenate([by_unit, alone, others[..., self.units :]], axis=-1)
+        independent = gradients @ self.sandwich.further.T
+        return np.concatenate([by_unit, independent, others[..., self.units :]], axis=-1)
 
     @cached_property
     def _covariance(self) -> Floats:
-        influence, unreplicated = self.sandwich.influence, self.sandwich.unreplicated
-        return influence.T @ influence + unreplicated.T @ unreplicated
+        influence, further = self.sandwich.influence, self.sandwich.further
+        return influence.T @ influence + further.T @ further
 
     def standard_errors(self, values: Floats) -> Floats:
         gradients, others = self._split(values)

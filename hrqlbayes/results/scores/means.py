@@ -87,20 +87,24 @@ def table_of_means(
     rows: Ints | None = None,
 ) -> Estimates:
     """The means of the cells. `rows` says which of them each row of the table has."""
-    enrolled = means.enrolled
-    visits, notes = _visits(enrolled, decision, cells.columns)
+    visits, notes = _visits(means, decision, cells.columns)
     table = means.table(lambda block: means.adjust(means(cells.iloc[block], visits), {}), index, rows)
     return _annotated(means, table, notes, cells.columns, timed=visits is not None)
 
 
 def _visits(
-    enrolled: Enrolled, decision: baseline.Decision, given: Collection[str]
+    means: Standardiser, decision: baseline.Decision, given: Collection[str]
 ) -> tuple[Ints | None, list[str]]:
     """The visits over which adjusted arms are averaged, where no time is given; None for the usual ones."""
-    notes = list(decision.notes)
+    enrolled, notes = means.enrolled, list(decision.notes)
     if not decision.adjusted or enrolled.arm not in given or _dated(enrolled, given):
         return None, notes
-    return enrolled.follow_ups, [*notes, "Averaged over the visits after baseline."]
+    visits = enrolled.follow_ups
+    if means.robust and visits[0] <= enrolled.last_shared < visits[-1]:
+        last = visit_in_words(enrolled.labels[enrolled.last_shared], enrolled.study)
+        note = f"Averaged over the visits after baseline, up to {last}, after which an arm has no score."
+        return visits[visits <= enrolled.last_shared], [*notes, note]
+    return visits, [*notes, "Averaged over the visits after baseline."]
 
 
 def _dated(enrolled: Enrolled, given: Collection[str]) -> list[str]:
@@ -158,7 +162,7 @@ def contrast(
     decision = baseline.for_groups(enrolled, name, adjust_baseline, robust=robust)
     means = means_of(fit, decision, robust=robust, at=at, mean=mean, after_dropout=after_dropout)
     cells, dated = grid(levels | compared), _dated(enrolled, levels)
-    visits, notes = _visits(enrolled, decision, cells.columns)
+    visits, notes = _visits(means, decision, cells.columns)
     own = means(cells, visits)
     own = own.reshape(-1, len(values), own.shape[-1])
     subgroups = {key: chosen for key, chosen in levels.items() if key not in dated}

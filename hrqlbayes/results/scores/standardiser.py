@@ -12,11 +12,13 @@ import pandas as pd
 
 from hrqlbayes._table import Estimates, with_draws
 from hrqlbayes._types import Floats, Ints
+from hrqlbayes.caveats import FAILED_CHECK, Caveat
 from hrqlbayes.display import count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import blocks
 from hrqlbayes.models.inputs import MAX_CELLS, cell_numbers
 from hrqlbayes.models.predictor import People
+from hrqlbayes.models.words import visit_in_words
 from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.scores.enrolled import When, enrolled_in
 from hrqlbayes.results.scores.levels import Levels
@@ -45,6 +47,8 @@ class Standardiser(ABC):
 
     def __init__(self, fit: BaseFit, at: At) -> None:
         self.fit, self.enrolled, self.at = fit, enrolled_in(fit), at
+        #: The latest visit at which a mean has been asked for.
+        self._latest = 0
         self._samples: dict[tuple[tuple[str, ...], int], Sample] = {}
 
     @abstractmethod
@@ -106,6 +110,7 @@ class Standardiser(ABC):
     def at_times(self, cells: pd.DataFrame, when: When) -> Floats:
         enrolled = self.enrolled
         given = cells[[name for name in enrolled.variables if name in cells]]
+        self._latest = max(self._latest, int(when.visit.max()))
         free = tuple(enrolled.free(given))
         # Cells go together unless people's own covariates differ between their visits.
         group = when.visit if set(free) & set(enrolled.changing) else np.zeros(len(given), dtype=np.int64)
@@ -182,7 +187,11 @@ class Standardiser(ABC):
 
     def notes(self, given: Collection[str], *, timed: bool = False) -> list[str]:
         """What the means are, when the variables `given` are set and, if `timed`, the visit."""
-        enrolled, notes = self.enrolled, []
+        enrolled, notes = self.enrolled, list[str]()
+        if self._latest > enrolled.last_shared:
+            last = visit_in_words(enrolled.labels[enrolled.last_shared], enrolled.study)
+            text = f"An arm has no score after {last}. Its later means rest on the formula alone."
+            notes.append(Caveat(text, FAILED_CHECK))
         timed = timed or any(name in given for name in (*enrolled.derived.by_visit, enrolled.study.time))
         if self.at == "balanced":
             notes.append(

@@ -19,10 +19,15 @@ from hrqlbayes.results.valuations.value_set import ValueSet
 _VALUE_SET_DRAWS = 1000
 
 
+def check_discount(name: str, rate: Any) -> float:
+    if not is_number(rate) or not 0 <= rate < 1:
+        raise ModelError(f"{name}={rate!r} must be a yearly rate from 0 to below 1: 3.5% is 0.035.")
+    return float(rate)
+
+
 def area_weights(times: Floats, years_per_unit: float, horizon: Any, discount: Any) -> Floats:
     """The years that each visit's height counts for, when heights are joined by straight lines."""
-    if not is_number(discount) or not 0 <= discount < 1:
-        raise ModelError(f"discount={discount!r} must be a yearly rate from 0 to below 1: 3.5% is 0.035.")
+    check_discount("discount", discount)
     end = times[-1] if horizon is None else horizon
     if not is_number(end) or not times[0] < end <= times[-1]:
         raise ModelError(

@@ -1,3 +1,0 @@
-from hrqlbayes.results.scores.prediction import predict
-
-predict_scores = predict
