@@ -26,11 +26,11 @@ class SmallSample(NamedTuple):
 def _whitened_derivatives(own: Whitened, examples: Ints, size: int) -> Floats:
     """L⁻¹ ∂Σ/∂θ L⁻ᵀ for some people, by person and parameter."""
     inverse = own.inverse_root[examples]
-    people, t, s = np.indices(inverse.shape, sparse=True)
+    people, t, s = np.ix_(*map(range, inverse.shape))
     dense = np.zeros((len(inverse), size, *inverse.shape[1:]))
     for term in own.jacobian:
-        index, value = (np.broadcast_to(part, own.inverse_root.shape)[examples] for part in term)
-        dense[people, index, t, s] += value
+        place = np.broadcast_to(term.place, own.inverse_root.shape)[examples]
+        dense[people, place, t, s] += np.broadcast_to(term.value, own.inverse_root.shape)[examples]
     return inverse[:, None] @ dense @ inverse.mT[:, None]
 
 

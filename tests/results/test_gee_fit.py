@@ -53,7 +53,7 @@ def test_the_dead_are_not_drop_outs():
 
 def test_a_fold_equals_a_fit_to_the_other_people(clustered):
     fit, gone = hb.beta_gee(clustered, correlation="ar1"), clustered.people[:20]
-    kept = ~fit.design.table["subject"].isin(gone).to_numpy()
+    kept = ~fit.inputs.table["subject"].isin(gone).to_numpy()
     fold, converged = pickle.loads(pickle.dumps(fit.refitter()))(kept, None, 0)
     fresh = hb.beta_gee(clustered.exclude(ids=gone), correlation="ar1").summary().drop("scale")
     assert converged
@@ -67,7 +67,7 @@ def test_groups_survive_netcdf(clustered, correction, tmp_path):
     groups = {
         name: node.to_dataset() for name, node in xr.load_datatree(tmp_path / "fit.nc").children.items()
     }
-    restored = type(fit).restore(fit.design, groups)
+    restored = type(fit).restore(fit.definition, groups)
     assert repr(restored) == repr(fit)
     assert restored.summary().equals(fit.summary())
     assert restored.working_correlation.equals(fit.working_correlation)

@@ -21,7 +21,7 @@ _SETTINGS = {
 
 
 def _costs(drawn: trials.Simulated, rng: np.random.Generator) -> Floats:
-    """Zero four times in ten and otherwise log-normal; higher in poor health, in some sites and if treated."""
+    """Zero four times in ten, else log-normal; higher in poor health, in some sites and if treated."""
     people, visits = drawn.scores.shape
     site = rng.normal(0, 0.25, drawn.cluster.max() + 1)[drawn.cluster] + rng.normal(0, 0.5, people)
     log_cost = 7.5 - 2 * (drawn.scores - 0.6) + site[:, None] + rng.normal(0, 0.9, (people, visits))

@@ -97,7 +97,9 @@ def _real_trial(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
 def _sham(table: pd.DataFrame, options: dict[str, Any], seed: int) -> list[bool]:
     person, people = pd.factorize(table["id"])
     arm = np.random.default_rng(seed).permutation(len(people))[person] % 2
-    study = hb.read_scores(table.assign(arm=np.where(arm, "b", "a")), subject="id", arm="arm", **options)
+    study = hb.read_scores(
+        table.assign(arm=np.where(arm, "b", "a")), subject="id", arm="arm", reference={"arm": "a"}, **options
+    )
     fit = fit_by(_METHODS[seed % 3], study)
     by_visit = fit.contrast("arm", by=options["time"])
     rows = by_visit.iloc[1], by_visit.iloc[-1], fit.contrast("arm").iloc[0]

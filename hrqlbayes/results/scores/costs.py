@@ -166,6 +166,7 @@ def mean_costs(
     known = enrolled.countable() & (survival.group >= 0)
     group = np.where(known, survival.group, -1)
     visits = np.arange(enrolled.baseline, enrolled.visits[-1] + 1)
+    weights: Floats
     if study.cost_is_total:
         visits, weights = visits[[0, -1]], np.ones(1)
         costs = np.column_stack(

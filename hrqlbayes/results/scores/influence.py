@@ -35,9 +35,7 @@ class Influence(DeltaMethod[Any]):
     def _first_unit(self) -> int:
         return 1 + self.sandwich.influence.shape[1]
 
-    def sets(
-        self, estimates: Floats, gradients: Floats | None = None, people: Floats | None = None
-    ) -> Floats:
+    def sets(self, estimates: Any, gradients: Floats | None = None, people: Floats | None = None) -> Floats:
         """Answers with these gradients in the coefficients, and these parts of each person."""
         estimates = np.asarray(estimates)[..., None]
         if gradients is None:
