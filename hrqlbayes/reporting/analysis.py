@@ -17,7 +17,7 @@ from hrqlbayes.models.specification import Specification
 from hrqlbayes.regression import beta_gee, borrow
 from hrqlbayes.reporting import keys
 from hrqlbayes.reporting.kinds import Kind, arguments_of, as_arguments, faults, unknown
-from hrqlbayes.reporting.options import ReportOptions, default_validation
+from hrqlbayes.reporting.options import ReportOptions, default_validation, is_choice_model
 from hrqlbayes.results.checks.fold_plan import plan_folds
 from hrqlbayes.results.storage import load
 
@@ -199,13 +199,27 @@ def _plan(study: Study, given: Mapping[str, Any], sampling: Mapping[str, Any], h
     return Plan(model, method, as_arguments({**shared, **given}, keys.SETTINGS[method]))
 
 
+def _check_validation(model: Model, options: Mapping[str, Any]) -> None:
+    if is_choice_model(model):
+        if others := sorted(options.keys() - {"leave_out", "folds"}):
+            raise ModelError(f"{others[0]} is not for a choice model, which takes leave_out and folds.")
+        if options["leave_out"] not in ("respondent", "pair"):
+            model.data.column(options["leave_out"])
+        return
+    if options.get("observed") == "adjusted" and model.data.person_kind != "respondent":
+        raise ModelError('observed = "adjusted" is for valuation studies. Leave it out.')
+    plan_folds(
+        model.definition.inputs, options["leave_out"], only=options.get("only"), folds=options.get("folds")
+    )
+
+
 def _validation(
     asked: Mapping[str, Any], plans: Mapping[str, Plan], report: ReportOptions
 ) -> dict[str, dict[str, Any]]:
     if asked.get("leave_out") is False:
         return {}
-    options = report.given("robust") | as_arguments(asked, keys.CROSS_VALIDATION)
-    chosen = {}
+    options = as_arguments(asked, keys.CROSS_VALIDATION)
+    chosen: dict[str, dict[str, Any]] = {}
     for name in asked.get("models", plans):
         if name not in plans:
             raise ModelError(unknown("model", name, plans))
@@ -214,13 +228,10 @@ def _validation(
         if "only" in options:
             scheme.pop("folds", None)
         if scheme or asked:
-            own: dict[str, Any] = {"leave_out": model.data.person_kind} | scheme | options
-            chosen[name] = own
-            if own.get("observed") == "adjusted" and model.data.person_kind != "respondent":
-                raise ModelError('observed = "adjusted" is for valuation studies. Leave it out.')
-            plan_folds(
-                model.definition.inputs, own["leave_out"], only=own.get("only"), folds=own.get("folds")
+            chosen[name] = (
+                {"leave_out": model.data.person_kind} | scheme | report.for_validation(model) | options
             )
+            _check_validation(model, chosen[name])
     return chosen
 
 

@@ -73,7 +73,10 @@ def _parser() -> argparse.ArgumentParser:
     for own in (init, check, run):
         own.add_argument("file", type=Path, nargs="?", default="analysis.toml", help="default: %(default)s")
     init.add_argument(
-        "--kind", choices=("valuations", "scores"), default="valuations", help="default: %(default)s"
+        "--kind",
+        choices=("valuations", "scores", "choices"),
+        default="valuations",
+        help="default: %(default)s",
     )
     run.add_argument("--out", type=Path, metavar="DIR", help="default: NAME-results, beside NAME.toml")
     return parser

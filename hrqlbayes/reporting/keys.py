@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from hrqlbayes.choice import choice_model
 from hrqlbayes.data.choice_reader import read_choices
 from hrqlbayes.data.instruments import Instrument
 from hrqlbayes.data.readers import read_scores, read_valuations
@@ -34,6 +35,7 @@ FACTORIES: dict[str, Callable[..., Any]] = {
     "beta": beta_regression,
     "linear": linear_regression,
     "gee": beta_gee,
+    "choice": choice_model,
 }
 
 TOP = {
@@ -78,6 +80,6 @@ def model_keys(family: str, method: str) -> dict[str, Kind]:
     kinds = {"family": FAMILY} | arguments_of(FACTORIES[family]) | SETTINGS[method]
     if family != "gee":
         kinds["method"] = one_of("mcmc", "ml")
-    if "priors" in kinds:
+    if family in ("beta", "linear"):
         kinds["borrow"] = TABLE
     return kinds

@@ -16,11 +16,15 @@ from hrqlbayes.results.scores.utility_curve import area_weights
 from hrqlbayes.results.valuations.people import weighted_people
 
 MAX_REFITS, FOLDS, MAX_GROUPS = 100, 10, 12
-_NUMBERS = ("threshold", "horizon", "discount", "willingness_to_pay")
-_FOR_SCORES = ("group", "adjust_baseline", "after_dropout", *_NUMBERS)
+_NUMBERS = ("threshold", "horizon", "discount", "discount_costs", "willingness_to_pay")
+_FOR_SCORES = ("group", "adjust_baseline", "deaths_traced", "after_dropout", *_NUMBERS)
 _FOR_VALUE_SETS = ("weights", "interviewer")
 
 # The functions here take a model or a fit: both have a `definition` and its `data`.
+
+
+def is_choice_model(model: Any) -> bool:
+    return bool(model.definition.kind == "choice")
 
 
 def default_validation(model: Any) -> dict[str, Any]:
@@ -66,14 +70,20 @@ class ReportOptions:
     horizon: float | None = None
     discount: float | None = None
     adjust_baseline: bool | None = None
+    deaths_traced: bool | None = None
     after_dropout: AfterDropout | None = None
     willingness_to_pay: float | None = None
+    discount_costs: float | None = None
     weights: Any = None
     interviewer: str | None = None
 
     def given(self, *names: str) -> dict[str, Any]:
         """Those of these options that the user set, to pass on as keywords."""
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def for_validation(self, model: Any) -> dict[str, Any]:
+        """Those that `cross_validate` takes. Predicted shares of choices have no robust form."""
+        return {} if is_choice_model(model) else self.given("robust")
 
     def group_of(self, model: Any) -> str | None:
         """The column to compare: as asked, or the arm, or a factor that interacts with time or is alone."""
@@ -95,6 +105,8 @@ class ReportOptions:
         if self.main is not None and self.main not in models:
             raise ModelError(f"main: {unknown('model', str(self.main), models)}")
         main = models[self.main or next(iter(models))]
+        if len(set(map(is_choice_model, models.values()))) > 1:
+            raise ModelError("Choice models and regressions cannot share a report. Write one for each kind.")
         check_choice("robust", self.robust, None, True, False)
         if isinstance(self.characteristics, str):
             raise ModelError(f"characteristics takes a list of columns, such as [{self.characteristics!r}].")
@@ -105,6 +117,10 @@ class ReportOptions:
             return
         if asked := self.given(*_FOR_SCORES):
             raise ModelError(f"{next(iter(asked))} is for scores over time, and this is a valuation study.")
+        if is_choice_model(main) and (asked := self.given(*_FOR_VALUE_SETS)):
+            raise ModelError(
+                f"{next(iter(asked))} is for a regression of valuations, not for a choice model."
+            )
         if self.weights is not None:
             for model in models.values():
                 weighted_people(model.definition.inputs, self.weights)
@@ -117,6 +133,7 @@ class ReportOptions:
             if not is_number(value):
                 raise ModelError(f"{name}={value!r} must be a number.")
         check_choice("adjust_baseline", self.adjust_baseline, None, True, False)
+        check_choice("deaths_traced", self.deaths_traced, None, True, False)
         check_choice("after_dropout", self.after_dropout, None, *get_args(AfterDropout.__value__))
         group = variable(main, self.group_of(main))
         if self.group is not None and (
@@ -133,13 +150,16 @@ class ReportOptions:
             raise ModelError(
                 "after_dropout is built on the robust means. Leave out robust, or after_dropout."
             )
-        if self.willingness_to_pay is not None and (study.cost is None or study.arm is None):
-            raise ModelError(
-                "willingness_to_pay is for a trial with costs. Declare cost and arm with the data."
-            )
+        for name, value in self.given("willingness_to_pay", "discount_costs").items():
+            if study.cost is None or group is None:
+                raise ModelError(f"{name} is for a comparison of costs. Declare cost and arm with the data.")
+            if value < 0:
+                raise ModelError(f"{name}={value!r} cannot be negative.")
         if gives_qalys(study):
             area_weights(study.visit_times, study.years_per_unit, self.horizon, self.discount or 0.0)
-        elif asked := self.given("horizon", "discount", "willingness_to_pay"):
+        elif asked := self.given(
+            "horizon", "discount", "deaths_traced", "willingness_to_pay", "discount_costs"
+        ):
             raise ModelError(
                 f"{next(iter(asked))} is for QALYs, which need utilities (utility) at several visits with "
                 "known times (time_unit). Declare these with the data."

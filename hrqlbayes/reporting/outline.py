@@ -6,10 +6,11 @@ from typing import Any
 from hrqlbayes.data.scores import Scores
 from hrqlbayes.display import count, in_words
 from hrqlbayes.reporting.document import Document, Outline
-from hrqlbayes.reporting.options import ReportOptions
+from hrqlbayes.reporting.options import ReportOptions, is_choice_model
 from hrqlbayes.reporting.scope import Scope
 from hrqlbayes.reporting.sections import (
     checks,
+    costs,
     data,
     decisions,
     means,
@@ -20,10 +21,10 @@ from hrqlbayes.reporting.sections import (
     valued_states,
 )
 from hrqlbayes.reporting.sections.cells import Cells
-from hrqlbayes.results.checks.cross_validation import CrossValidation
 from hrqlbayes.results.valuations.people import weighted_people
 
-type Validated = Mapping[str, CrossValidation]
+#: By model, the result of its `cross_validate`.
+type Validated = Mapping[str, Any]
 
 
 def _of_scores(scope: Scope, validated: Validated) -> Outline:
@@ -33,6 +34,7 @@ def _of_scores(scope: Scope, validated: Validated) -> Outline:
         "Methods": methods.paragraphs(scope.fits),
         "Adjusted means": means.means(cells),
         "QALYs": decisions.qalys(cells),
+        "Cost-effectiveness": costs.cost_effectiveness(cells),
         "Drop-out": decisions.drop_out(cells),
         "Validation": checks.validation(scope, validated),
         "Comparison" if len(scope.fits) > 1 else "Fit": checks.comparison(scope),
@@ -67,10 +69,18 @@ def _of_valuations(scope: Scope, validated: Validated) -> Outline:
     return Outline(f"{scope.study.instrument.name} valuation study", sections, sets)
 
 
+def _outline(scope: Scope, validated: Validated) -> Outline:
+    if is_choice_model(scope.fit):
+        from hrqlbayes.reporting.sections.choices import outline
+
+        return outline(scope, validated)
+    return (_of_scores if isinstance(scope.study, Scores) else _of_valuations)(scope, validated)
+
+
 def assemble(fits: Mapping[str, Any], validated: Validated, options: ReportOptions) -> Document:
     """Work out every table once. Figures are drawn when they are first needed."""
     scope = Scope(fits, options.main or next(iter(fits)), options)
-    outline = (_of_scores if isinstance(scope.study, Scores) else _of_valuations)(scope, validated)
+    outline = _outline(scope, validated)
     sections = {
         **outline.sections,
         "Convergence": models.convergence(scope),

@@ -30,6 +30,8 @@ _HEADINGS = {
     **{f"se_d_{name}": f"SE of Δ{name}" for name in ("WAIC", "LOO")},
     "high_pareto_k": "High Pareto k",
     "observed_sd": "Observed SD",
+    "icer": "ICER",
+    "qalys": "QALYs",
     "min": "Lowest",
     "max": "Highest",
 }

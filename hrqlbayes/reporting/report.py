@@ -7,44 +7,47 @@ from typing import Any
 from hrqlbayes.errors import ModelError, StorageError
 from hrqlbayes.reporting.document import Document
 from hrqlbayes.reporting.kinds import unknown
-from hrqlbayes.reporting.options import ReportOptions, default_validation
+from hrqlbayes.reporting.options import ReportOptions, default_validation, is_choice_model
 from hrqlbayes.reporting.outline import assemble
 from hrqlbayes.reporting.page import as_html
 from hrqlbayes.reporting.spreadsheets import as_csv_files, as_workbook
 from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.checks.compare import named
 from hrqlbayes.results.checks.cross_validation import CrossValidation
+from hrqlbayes.results.choices.shares import ChoiceShares
 from hrqlbayes.results.netcdf import PathLike, as_path, writable, write_bytes
 from hrqlbayes.results.scores.dropout import AfterDropout
 
-type Validation = bool | str | Mapping[str, CrossValidation]
+type Validation = bool | str | Mapping[str, CrossValidation | ChoiceShares]
 
 
-def _validated(
-    fits: Mapping[str, Any], validation: Validation, robust: Mapping[str, bool]
-) -> Mapping[str, CrossValidation]:
+def _validated(fits: Mapping[str, Any], validation: Validation, options: ReportOptions) -> Mapping[str, Any]:
     if isinstance(validation, Mapping):
         for name, result in validation.items():
             if name not in fits:
                 raise ModelError(f"validation: {unknown('model', str(name), fits)}")
-            if not isinstance(result, CrossValidation):
-                raise ModelError(f"validation[{name!r}] must be a result of fit.cross_validate().")
+            if not isinstance(result, ChoiceShares if is_choice_model(fits[name]) else CrossValidation):
+                raise ModelError(f"validation[{name!r}] must be a result of that fit's cross_validate().")
         return validation
-    if isinstance(validation, str):
-        return {name: fit.cross_validate(leave_out=validation, **robust) for name, fit in fits.items()}
-    if not isinstance(validation, bool):
+    if not isinstance(validation, bool | str):
         raise ModelError("validation takes True, False, what to leave out, or cross-validations by name.")
-    options = {name: default_validation(fit) for name, fit in fits.items() if validation}
-    return {name: fits[name].cross_validate(**own, **robust) for name, own in options.items() if own}
+    results = {}
+    for name, fit in fits.items():
+        scheme = {"leave_out": validation} if isinstance(validation, str) else default_validation(fit)
+        if scheme and validation is not False:
+            results[name] = fit.cross_validate(**scheme, **options.for_validation(fit))
+    return results
 
 
 def _document(fits: Any, validation: Validation, options: ReportOptions) -> Document:
     given = named({fits.title: fits} if isinstance(fits, BaseFit) else fits)
     fits = {str(name): fit for name, fit in given.items()}
     if len(fits) < len(given) or len({type(fit.data) for fit in fits.values()}) > 1:
-        raise ModelError("A report takes fits with distinct names, all of valuations or all of scores.")
+        raise ModelError(
+            "A report takes fits with distinct names, all of valuations, of scores or of choices."
+        )
     options.check(fits)
-    return assemble(fits, _validated(fits, validation, options.given("robust")), options)
+    return assemble(fits, _validated(fits, validation, options), options)
 
 
 def report(
@@ -61,8 +64,10 @@ def report(
     horizon: float | None = None,
     discount: float | None = None,
     adjust_baseline: bool | None = None,
+    deaths_traced: bool | None = None,
     after_dropout: AfterDropout | None = None,
     willingness_to_pay: float | None = None,
+    discount_costs: float | None = None,
     weights: Any = None,
     interviewer: str | None = None,
 ) -> Path:
@@ -96,12 +101,12 @@ def report(
         Scores: add the probability that a difference between groups exceeds this.
     horizon, discount : float, optional
         Scores: as for `fit.qalys`. QALYs are reported for utilities with a `time_unit`.
-    adjust_baseline : bool, optional
-        Scores: as for `fit.contrast`.
+    adjust_baseline, deaths_traced : bool, optional
+        Scores: as for `fit.qalys`.
     after_dropout : {"at_random", "jump_to_reference", "copy_reference", "copy_increments"}, optional
         Trials: what the main results assume of those who leave. All four are shown side by side in any case.
-    willingness_to_pay : float, optional
-        Trials with costs: what a QALY is worth, as for `fit.cost_effectiveness`.
+    willingness_to_pay, discount_costs : float, optional
+        Trials with costs: as for `fit.cost_effectiveness`.
     weights : str, Series or DataFrame, optional
         Valuations: whom the value sets' covariates are averaged over, as for `fit.value_set`.
     interviewer : str, optional
@@ -139,6 +144,8 @@ def report(
         adjust_baseline=adjust_baseline,
         after_dropout=after_dropout,
         willingness_to_pay=willingness_to_pay,
+        discount_costs=discount_costs,
+        deaths_traced=deaths_traced,
         weights=weights,
         interviewer=interviewer,
     )
@@ -159,8 +166,10 @@ def export_tables(
     horizon: float | None = None,
     discount: float | None = None,
     adjust_baseline: bool | None = None,
+    deaths_traced: bool | None = None,
     after_dropout: AfterDropout | None = None,
     willingness_to_pay: float | None = None,
+    discount_costs: float | None = None,
     weights: Any = None,
     interviewer: str | None = None,
 ) -> Path:
@@ -172,9 +181,17 @@ def export_tables(
         As for `report`.
     path : str or Path
         A workbook that ends in ".xlsx", or a folder for a CSV file of each table.
-    main, validation, robust, characteristics, group, threshold, horizon, discount
+    main, group, interviewer, after_dropout : str, optional
         As for `report`.
-    adjust_baseline, after_dropout, willingness_to_pay, weights, interviewer
+    validation : bool, str or mapping of str to CrossValidation, default True
+        As for `report`.
+    robust, adjust_baseline, deaths_traced : bool, optional
+        As for `report`.
+    threshold, horizon, discount, discount_costs, willingness_to_pay : float, optional
+        As for `report`.
+    characteristics : list of str, optional
+        As for `report`.
+    weights : str, Series or DataFrame, optional
         As for `report`.
 
     Returns
@@ -208,6 +225,8 @@ def export_tables(
         adjust_baseline=adjust_baseline,
         after_dropout=after_dropout,
         willingness_to_pay=willingness_to_pay,
+        discount_costs=discount_costs,
+        deaths_traced=deaths_traced,
         weights=weights,
         interviewer=interviewer,
     )

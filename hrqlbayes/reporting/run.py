@@ -16,6 +16,7 @@ from hrqlbayes.display import printable
 from hrqlbayes.reporting.analysis import Analysis, Plan, at
 from hrqlbayes.reporting.document import Document, Figure, ReportTable
 from hrqlbayes.reporting.folder import Folder, locked
+from hrqlbayes.reporting.options import is_choice_model
 from hrqlbayes.reporting.outline import assemble
 from hrqlbayes.reporting.page import WIDTH, as_html, as_text
 from hrqlbayes.reporting.spreadsheets import as_csv_files, as_workbook
@@ -88,6 +89,18 @@ def _write(document: Document, folder: Folder, stems: Mapping[str, str]) -> None
     folder.write("report.html", as_html(document))
 
 
+def _validated(
+    name: str, fit: Any, options: Mapping[str, Any], folder: Folder, file: str | None, keys: Mapping[str, str]
+) -> Any:
+    """The cross-validation, from its file if it has one. That of a choice model has none."""
+    say(f"{'Reusing the cross-validation of' if file and file in folder else 'Cross-validating'} {name}")
+    if file is None:
+        return fit.cross_validate(**options)
+    if file not in folder:
+        folder.write(file, _as_json(fit.cross_validate(**options)), keys[file])
+    return _from_json((folder.root / file).read_bytes())
+
+
 def _say_results(document: Document) -> None:
     """The main tables, and last what the report opens with, since a terminal shows the end."""
     for table in document.all(ReportTable):
@@ -111,9 +124,10 @@ def _run(analysis: Analysis, folder: Folder) -> list[str]:
     # A seed that was drawn for this folder is kept, or no run without one could resume.
     seed = folder.seed = next(s for s in (analysis.seed, folder.seed, secrets.randbits(31)) if s is not None)
     fit_files = {name: f"fits/{stem}.nc" for name, stem in stems.items()}
-    fold_files = {name: f"fits/{stems[name]}.folds.json" for name in analysis.validation}
+    kept = [name for name in analysis.validation if not is_choice_model(analysis.models[name].model)]
+    fold_files = {name: f"fits/{stems[name]}.folds.json" for name in kept}
     keys = {fit_files[name]: _key(plan, seed) for name, plan in analysis.models.items()}
-    keys |= {fold_files[name]: _hash(keys[fit_files[name]], own) for name, own in analysis.validation.items()}
+    keys |= {fold_files[name]: _hash(keys[fit_files[name]], analysis.validation[name]) for name in kept}
     folder.check_free([*keys, "report.html", "tables.xlsx"])
     for path in folder.keep_only(keys):
         say(f"A file had changed since the last run. It is kept as {path}")
@@ -130,12 +144,8 @@ def _run(analysis: Analysis, folder: Folder) -> list[str]:
             # Even a new fit is read back, so that a resumed run gives the same digits as an unbroken one.
             fits[name] = load(out / file)
     for name, options in analysis.validation.items():
-        file = fold_files[name]
-        say(f"{'Reusing the cross-validation of' if file in folder else 'Cross-validating'} {name}")
-        if file not in folder:
-            with at(f"[validation] of {name}"):
-                folder.write(file, _as_json(fits[name].cross_validate(**options)), keys[file])
-        validated[name] = _from_json((out / file).read_bytes())
+        with at(f"[validation] of {name}"):
+            validated[name] = _validated(name, fits[name], options, folder, fold_files.get(name), keys)
 
     say("Making the tables, figures and report")
     document = assemble(fits, validated, analysis.report)

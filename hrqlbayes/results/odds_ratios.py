@@ -24,6 +24,17 @@ def odds_ratios(fit: BaseFit) -> pd.DataFrame:
     The odds are μ / (1 − μ), where μ is the mean score on the 0-1 scale. With random effects the ratios are
     subject-specific; without them, and for a GEE, population-averaged. The table's heading says which.
     In an ordered beta model μ is the mean of the scores between the bounds, not of all scores.
+
+    Returns
+    -------
+    DataFrame
+        By term.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> list(hb.beta_gee(hb.load_example("stroke")).odds_ratios().columns)
+    ['estimate', 'lower', 'upper']
     """
     if fit.design.family.link != "logit":
         raise ModelError(

@@ -202,3 +202,36 @@ def test_a_smooth_model_shows_one_set_of_terms_and_those_of_its_tariff(valuation
     worst = fit.diagnostics().table[["ess_bulk", "ess_tail"]].min(axis=1).min()
     chains = next(item for item in report.all(Figure) if item.name == "chains").draw()
     assert f"ESS {worst:,.0f}" in chains.axes[0].get_title(loc="left")
+
+
+def test_costs_and_drop_out(tmp_path):
+    study = hb.simulate_scores(people=120, utility=True, costs=(1000, 1500), dropout=0.3, seed=1)
+    fit = hb.linear_regression(study).maximize()
+    options = {"discount": 0.035, "after_dropout": "jump_to_reference"}
+    report = document({"a": fit}, willingness_to_pay=20_000, **options)
+    result = fit.cost_effectiveness(20_000, **options)
+    np.testing.assert_allclose(table_named(report, "cost_effectiveness").frame, result.table)
+    findings = " ".join(report.findings)
+    assert f"{result.quadrant}, at {result.icer:,.0f} per QALY gained. At 20,000 per QALY" in findings
+    assert f"{result.acceptability[20_000]:.0%} for" in findings
+    under = table_named(report, "drop_out").frame["estimate"].xs("QALYs", level="answer").droplevel(1)
+    assert under["jump_to_reference"] == pytest.approx(result.table.loc["qalys", "estimate"])
+    assert under["at_random"] == pytest.approx(fit.qalys(discount=0.035).table["estimate"].iloc[-1])
+    assert under.nunique() == 4
+
+
+def test_robust_false_gives_the_models_own_answers_and_says_so(trial):
+    report = document({"a": trial}, robust=False)
+    own = trial.contrast("arm", by="time", robust=False)
+    np.testing.assert_allclose(table_named(report, "contrasts").frame, own)
+    assert any("They are the model's own" in item.text for item in report.all(Paragraph))
+    assert "Drop-out" not in report.body
+
+
+def test_irregular_times_are_not_summed_up_by_the_baseline(visits):
+    few = visits.query("time in [0, 5, 10]")
+    moved = few.assign(time=few["time"] * np.random.default_rng(0).uniform(0.8, 1.2, len(few)))
+    study = hb.read_scores(moved, bounds=(0, 100), arm="arm", reference={"arm": "placebo"})
+    report = document({"a": hb.linear_regression(study, covariates="time * arm").maximize()})
+    assert "the middle of the times seen" in report.findings[0]
+    assert len(table_named(report, "contrasts").frame) == 121

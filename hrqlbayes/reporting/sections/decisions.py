@@ -1,4 +1,4 @@
-"""The sections that take a trial to a decision: QALYs, assumptions about drop-out, and cost-effectiveness."""
+"""The sections that take a trial to a decision: QALYs, and assumptions about drop-out."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,7 +33,9 @@ def _under(cells: Cells, assumption: str, visit: Any) -> dict[str, pd.DataFrame]
     name = f"Mean {score_in_words(scope.study)} at {visit_in_words(visit, scope.study)}"
     answers = {name: pd.DataFrame(contrast[COLUMNS]).droplevel(0)}
     if gives_qalys(scope.study):
-        table = fit.qalys(cells.group, **options, **scope.options.given("horizon", "discount")).table
+        table = fit.qalys(
+            cells.group, **options, **scope.options.given("horizon", "discount", "deaths_traced")
+        ).table
         answers["QALYs"] = pd.DataFrame(table).iloc[-len(contrast) :]
     return answers
 
@@ -83,7 +85,7 @@ def qalys(cells: Cells) -> Iterator[Item]:
     scope, group = cells.scope, cells.group
     if not (gives_qalys(scope.study) and (cells.time or enrolled_in(scope.fit).baseline_covariate)):
         return
-    options = scope.options.given("horizon", "discount", "adjust_baseline", "robust", "after_dropout")
+    options = cells.options | scope.options.given("horizon", "discount", "adjust_baseline", "deaths_traced")
     results = yield from scope.answers("QALYs", lambda fit: fit.qalys(group or [], **options))
     if not results:
         return

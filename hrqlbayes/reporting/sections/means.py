@@ -166,5 +166,5 @@ def means(cells: Cells) -> Iterator[Item]:
     if cells.time and scope.main in tables:
         if cells.scheduled:
             yield from _completeness(cells)
-        if cells.group:
+        if cells.group and not cells.randomised:  # For arms, the means say so themselves.
             yield from _extrapolated(cells, tables[scope.main])

@@ -12,8 +12,11 @@ def _sampling(fit: Any) -> Iterator[str]:
         yield priors
     last = fit.attempts[-1]
     thinned = f", keeping one draw in {last.thin}" if last.thin > 1 else ""
+    sampler = "the No-U-Turn sampler (nutpie)"
+    if fit.engine == "compiled":
+        sampler = getattr(fit.definition, "sampler_text", sampler)
     yield (
-        f"The posterior was sampled by the No-U-Turn sampler (nutpie), in {count(fit.chains, 'chain')} "
+        f"The posterior was sampled by {sampler}, in {count(fit.chains, 'chain')} "
         f"of {fit.draws:,} draws after {last.tune:,} warm-up steps{thinned}, with target "
         f"acceptance {last.target_accept:g} and seed {fit.seed}."
     )
