@@ -25,6 +25,12 @@ _PARAMETERS = {
     "sd_severity": "SD of the departures by severity",
     "sd_respondent": "SD between respondents",
     "sd_subject": "SD between subjects",
+    "dead": "utility of being dead",
+    "scale": "scale of the choices",
+    "discount_rate": "yearly discount rate",
+    "power": "power of the duration",
+    "left_constant": "preference for the left-hand option",
+    "sd_log_scale": "SD of the respondents' log scales",
     "sd_cluster": "SD between clusters",
 }
 _DIMENSIONS = {

@@ -201,7 +201,7 @@ def _plan(study: Study, given: Mapping[str, Any], sampling: Mapping[str, Any], h
 
 def _check_validation(model: Model, options: Mapping[str, Any]) -> None:
     if is_choice_model(model):
-        if others := sorted(options.keys() - {"leave_out", "folds"}):
+        if others := sorted(options.keys() - {"leave_out", "folds", "robust"}):
             raise ModelError(f"{others[0]} is not for a choice model, which takes leave_out and folds.")
         if options["leave_out"] not in ("respondent", "pair"):
             model.data.column(options["leave_out"])
@@ -228,9 +228,7 @@ def _validation(
         if "only" in options:
             scheme.pop("folds", None)
         if scheme or asked:
-            chosen[name] = (
-                {"leave_out": model.data.person_kind} | scheme | report.for_validation(model) | options
-            )
+            chosen[name] = {"leave_out": model.data.person_kind} | scheme | report.given("robust") | options
             _check_validation(model, chosen[name])
     return chosen
 

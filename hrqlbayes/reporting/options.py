@@ -29,7 +29,9 @@ def is_choice_model(model: Any) -> bool:
 
 def default_validation(model: Any) -> dict[str, Any]:
     """The arguments of the cross-validation that is run unasked; empty for none."""
-    inputs = getattr(model.definition, "inputs", None)
+    if is_choice_model(model):
+        return {"leave_out": "respondent"}
+    inputs = model.definition.inputs
     if not isinstance(inputs, ValuationInputs):
         return {}
     # A state effect lets states be left out by reweighting. Other models are refitted, the fast ones often.
@@ -80,10 +82,6 @@ class ReportOptions:
     def given(self, *names: str) -> dict[str, Any]:
         """Those of these options that the user set, to pass on as keywords."""
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-
-    def for_validation(self, model: Any) -> dict[str, Any]:
-        """Those that `cross_validate` takes. Predicted shares of choices have no robust form."""
-        return {} if is_choice_model(model) else self.given("robust")
 
     def group_of(self, model: Any) -> str | None:
         """The column to compare: as asked, or the arm, or a factor that interacts with time or is alone."""

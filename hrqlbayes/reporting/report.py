@@ -35,7 +35,7 @@ def _validated(fits: Mapping[str, Any], validation: Validation, options: ReportO
     for name, fit in fits.items():
         scheme = {"leave_out": validation} if isinstance(validation, str) else default_validation(fit)
         if scheme and validation is not False:
-            results[name] = fit.cross_validate(**scheme, **options.for_validation(fit))
+            results[name] = fit.cross_validate(**scheme, **options.given("robust"))
     return results
 
 
@@ -87,8 +87,8 @@ def report(
         The fit whose findings open the report, and which the figures show. By default the first.
     validation : bool, str or mapping of str to CrossValidation, default True
         By default the states of a valuation study are left out in turn, or in ten folds where that would be
-        slow, and scores are not cross-validated. Or False; or what to leave out, as for `fit.cross_validate`;
-        or finished cross-validations by the fits' names.
+        slow. A choice model leaves out respondents, and scores are not cross-validated. Or False; or what to
+        leave out, as for `fit.cross_validate`; or finished cross-validations by the fits' names.
     robust : bool, optional
         False gives each model's own answers. By default each answer is as the fit gives it unasked.
     characteristics : list of str, optional

@@ -54,7 +54,11 @@ class Scope:
         return replace(self, fits=fits)
 
     def by_model(self, name: str, caption: str, tables: Mapping[str, pd.DataFrame]) -> ReportTable:
-        """The models' answers side by side.
+        """The models' answers side by side."""
+        return ReportTable(name, caption, stacked(tables), self.notes(tables), across=True)
+
+    def notes(self, tables: Mapping[str, pd.DataFrame]) -> list[str]:
+        """The notes of the models' answers.
 
         A fit's own caveats stand once, beneath its coefficients. Only a failure to converge is repeated.
         """
@@ -63,7 +67,7 @@ class Scope:
             caveats = self.fits[model].caveats
             said = set(caveats) - set(of_kind(caveats, UNCONVERGED))
             notes[model] = [note for note in table.attrs.get("notes", ()) if note not in said]
-        return ReportTable(name, caption, stacked(tables), merged_notes(notes), across=True)
+        return merged_notes(notes)
 
     def answers(self, subject: str, ask: Callable[[Any], Any]) -> Generator[Item, None, dict[str, Any]]:
         """Each fit's answer, to be taken with `yield from`. A model that cannot give one says why."""

@@ -37,7 +37,9 @@ LEAST_COVERAGE, CHANCE = 0.88, 0.01
 _ML_CRITERIA = ("logLik", "AIC", "BIC", "pseudo_R2", "d_AIC", "d_BIC")
 
 
-def _better_by_criteria(compared: pd.DataFrame, main: str) -> Iterator[FailedCheck]:
+def better_by_criteria(
+    compared: pd.DataFrame, main: str, what: str = "single answers"
+) -> Iterator[FailedCheck]:
     row = compared.loc[main]
     for criterion in ("LOO", "AIC"):
         gap, error = row.get(f"d_{criterion}", np.nan), row.get(f"se_d_{criterion}", 0)
@@ -45,7 +47,7 @@ def _better_by_criteria(compared: pd.DataFrame, main: str) -> Iterator[FailedChe
             best = compared[f"d_{criterion}"].idxmin()
             spread = f" (SE {number(error)})" if error else ""
             yield FailedCheck(
-                f"The model “{best}” predicts single answers clearly better than the main model: its "
+                f"The model “{best}” predicts {what} clearly better than the main model: its "
                 f"{criterion} is lower by {number(gap)}{spread}."
             )
     if len(compared) > 1 and row.get("high_pareto_k", 0) > 0.01 * row["n"]:
@@ -56,7 +58,7 @@ def _better_by_criteria(compared: pd.DataFrame, main: str) -> Iterator[FailedChe
 def comparison(scope: Scope) -> Iterator[Item]:
     compared = pd.DataFrame(compare(scope.fits))
     yield ReportTable("comparison", "Criteria and errors.", compared, on_page=False)
-    yield from _better_by_criteria(compared, scope.main)
+    yield from better_by_criteria(compared, scope.main)
     numbers = compared.drop(columns="note").dropna(axis=1, how="all")
     errors = ["n", *numbers.filter(regex="MPE|RMSE")]
     criteria = numbers.drop(columns=errors).astype({c: "Int64" for c in ["high_pareto_k"] if c in numbers})

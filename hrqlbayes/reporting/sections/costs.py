@@ -41,8 +41,8 @@ def _findings(result: Any, ratios: pd.DataFrame) -> Iterator[Finding]:
         cost, ratio = costs.iloc[place], ratios.iloc[place]
         price = _ratio(ratio["icer"], qalys["estimate"].iloc[place], cost["estimate"])
         yield Finding(
-            f"Against {reference}, the cost per person of {arm} differed by {with_interval(cost)}. On these "
-            f"estimates it is {ratio['quadrant']}{price}. At {threshold} its net benefit is "
+            f"The difference in cost per person was {with_interval(cost)} for {arm} - {reference}. On these "
+            f"estimates {arm} is {ratio['quadrant']}{price}. At {threshold} its net benefit is "
             f"{with_interval(benefits.iloc[place])}."
         )
     chances = np.ravel(result.acceptability.loc[result.willingness_to_pay])

@@ -61,7 +61,7 @@ def _contrast_findings(cells: Cells, contrasts: pd.DataFrame, options: Mapping[s
         average = scope.fit.contrast(cells.group, **options)
         caption = f"The differences averaged over the visits{scope.by_main}."
         table = ReportTable(
-            "average_contrast", caption, pd.DataFrame(average), average.attrs.get("notes", ())
+            "average_contrast", caption, pd.DataFrame(average), scope.notes({scope.main: average})
         )
         yield cells.in_words(table)
         if quoted.is_last or not cells.scheduled:  # Otherwise it leans on visits that few people reached.

@@ -105,24 +105,27 @@ def convergence(scope: Scope) -> Iterator[Item]:
         )
 
 
-def _usable(fit: Any, names: pd.Index) -> list[str]:
-    """Beside a state effect, the level terms are only a part of each value, and give no tariff."""
+def _usable(fit: Any, names: pd.Index) -> tuple[list[str], list[str]]:
+    """The terms for the page, and a note on any others."""
     if getattr(fit.spec, "state_effect", None):
-        return [name for name in names if name not in _terms(fit)[0]]
-    return list(names)
+        note = (
+            "The intercept and level terms are only in the exported table: without the states' own "
+            "departures they do not give the value set."
+        )
+        return [name for name in names if name not in _terms(fit)[0]], [note]
+    if getattr(fit.spec, "random_effects", None) == "correlated":
+        note = "The correlations between respondents' coefficients are in the exported table."
+        return [name for name in names if not name.startswith("correlation_")], [note]
+    return list(names), []
 
 
 def coefficients(scope: Scope) -> Iterator[Item]:
     fits = scope.fits
     summaries = {name: fit.summary() for name, fit in fits.items()}
-    usable = {name: _usable(fit, summaries[name].index) for name, fit in fits.items()}
-    notes = {name: list(_SCALES[fit.definition.link]) for name, fit in fits.items()}
-    for name, summary in summaries.items():
-        if len(usable[name]) < len(summary):
-            notes[name].append(
-                "The intercept and level terms are only in the exported table: without the states' own "
-                "departures they do not give the value set."
-            )
+    usable, notes = {}, {}
+    for name, fit in fits.items():
+        usable[name], remarks = _usable(fit, summaries[name].index)
+        notes[name] = [*_SCALES[fit.definition.link], *remarks]
     caption = "The models as fitted: estimates with 95% intervals."
     table = by_model("coefficients", caption, summaries, *merged_notes(notes))
     terms = [term for fit in fits.values() for own in _terms(fit) for term in own]

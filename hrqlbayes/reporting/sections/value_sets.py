@@ -178,14 +178,16 @@ def _kind_of_intervals(sets: Mapping[str, ValueSet]) -> str:
     return "The intervals are the model's own, and hold only if the model does."
 
 
-def value_set(scope: Scope, sets: Mapping[str, ValueSet], meaning: str) -> Iterator[Item]:
-    """`meaning` says what a value is under these models."""
+def value_set(
+    scope: Scope, sets: Mapping[str, ValueSet], meaning: str, intervals: str | None = None
+) -> Iterator[Item]:
+    """`meaning` says what a value is under these models, and `intervals` what their intervals hold."""
     values = sets[scope.main]
     table = values.table
     for name, own in sets.items():
         yield from failed_checks(own.caveats, name)
     yield from _findings(scope, values, table)
-    yield Paragraph(f"{meaning.strip()} {_kind_of_intervals(sets)}")
+    yield Paragraph(f"{meaning.strip()} {intervals or _kind_of_intervals(sets)}")
     yield from _order(scope, sets)
     yield from _short_tables(sets)
     yield from worked_example(values, table)
