@@ -4,8 +4,10 @@ The search is Newton's, with the average information of Gilmour, Thompson and Cu
 51:1440).
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from hrqlbayes._types import Floats
 from hrqlbayes.gls.blocks import Block, Repeated
 from hrqlbayes.gls.covariance import Derivative, Structure
 
-MAX_STEPS = 100
+MAX_STEPS, _MEMORY, _DAMPING = 100, 5, 4.0
 #: Where the scores have a variance of 1: a score that the others predict better than this ends the search.
 _LEAST_SD = 3e-4
 
@@ -187,33 +189,36 @@ def maximize(
     def objective(at: Likelihood) -> float:
         return at.value - float(penalty @ (at.theta - start) ** 2) / 2
 
-    current, last = Likelihood(data.condensed, structure, start, reml), None
+    current, path = Likelihood(data.condensed, structure, start, reml), list[tuple[Floats, Floats]]()
+    damping, identity = _DAMPING, np.eye(len(start))
     for steps in range(MAX_STEPS):
         curvature = current.curvature
         gradient = sum(own.sum(axis=0) for own in curvature.scores) - penalty * (current.theta - start)
         information = curvature.information + np.diag(penalty + 1e-9)
-        if last is not None:
-            information = _secant(information, current.theta - last[0], last[1] - gradient)
-        step = np.linalg.solve(information, gradient)
-        if gradient @ step < tolerance:
+        path.append((current.theta, gradient))
+        for (theta, slope), (next_theta, next_slope) in pairwise(path[-_MEMORY:]):
+            information = _secant(information, next_theta - theta, slope - next_slope)
+        if gradient @ np.linalg.solve(information + min(damping, _DAMPING) * identity, gradient) < tolerance:
             return Maximum(current, steps, converged=True)
-        step /= max(1.0, np.abs(step).max() / 1.5)
-        last = current.theta, gradient
-        for length in 0.5 ** np.arange(10):
-            try:
-                trial = Likelihood(data.condensed, structure, current.theta + length * step, reml)
-            except np.linalg.LinAlgError:
-                continue
-            if objective(trial) >= objective(current) - 1e-12 * abs(current.value):
-                current = trial
-                break
+        # Levenberg's damping shortens a step most where the likelihood is flat, and far from quadratic.
+        for _ in range(12):
+            step = np.linalg.solve(information + damping * identity, gradient)
+            step /= max(1.0, np.abs(step).max())
+            with suppress(np.linalg.LinAlgError):
+                trial = Likelihood(data.condensed, structure, current.theta + step, reml)
+                gain = objective(trial) - objective(current) + 1e-12 * abs(current.value)
+                if gain >= 0:
+                    current = trial
+                    damping *= 0.5 if gain > gradient @ step / 4 else 3
+                    break
+            damping = max(5 * damping, 1.0)
         else:
             break
     return Maximum(current, steps, converged=False)
 
 
 def _secant(information: Floats, step: Floats, fall: Floats) -> Floats:
-    """The BFGS update by the last step. It matters where the structure is far from the true covariance."""
+    """The BFGS update by an earlier step. It matters where the structure is far from the true covariance."""
     expected = information @ step
     if not 0.2 < (step @ fall) / (step @ expected) < 5:
         return information

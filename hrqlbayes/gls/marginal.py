@@ -19,8 +19,8 @@ from hrqlbayes.gls.kenward_roger import theta_root
 from hrqlbayes.gls.likelihood import Likelihood, Standardised, maximize
 from hrqlbayes.gls.sandwich import Sandwich
 
-#: A working covariance need not be found to better than a few hundredths of a standard error.
-_TOLERANCE = 1e-3
+#: A working covariance need not be found closely. This moves a mean by about a hundredth of its error.
+_TOLERANCE = 1e-2
 
 
 class Rows(NamedTuple):

@@ -1,6 +1,7 @@
 """Whether randomised arms are compared as if equal at baseline, and what a result says of that."""
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -99,7 +100,16 @@ def arm_gaps(enrolled: Enrolled, subgroups: pd.DataFrame, people: pd.DataFrame, 
     return columns[:, :, 1:] - columns[:, :, :1]
 
 
+_inseparable: WeakKeyDictionary[Enrolled, int | None] = WeakKeyDictionary()
+
+
 def _inseparable_visit(enrolled: Enrolled) -> int | None:
+    if enrolled not in _inseparable:
+        _inseparable[enrolled] = _find_inseparable_visit(enrolled)
+    return _inseparable[enrolled]
+
+
+def _find_inseparable_visit(enrolled: Enrolled) -> int | None:
     """A follow-up at which the model has two arms differ exactly as they do at baseline."""
     people = enrolled.covariates(enrolled.baseline).dropna().drop(columns=enrolled.arm)
     people = people.iloc[:: max(1, len(people) // 16)] if len(people.columns) else people.iloc[:1]
