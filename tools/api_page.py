@@ -38,12 +38,15 @@ _NAMES = {
     "Fit": ("Judging and saving a fit", "fit"),
     "ScoreAnswers": ("Fits of scores", "fit"),
     "ValuationAnswers": ("Fits of valuations", "fit"),
-    "ChoiceAnswers": ("Fits of choices", "fit"),
+    "ChoiceFit": ("Fits of choices", "fit"),
     "MCMCFit": ("Fits by MCMC", "fit"),
     "WaldFit": ("Fits by maximum likelihood or GEE", "fit"),
     "MLFit": ("Fits by maximum likelihood", "fit"),
     "GEEFit": ("Fits by GEE", "fit"),
     "MMRMFit": ("Fits of an MMRM by maximum likelihood", "fit"),
+    "BaseChoiceFit": ("Every fit of choices", "fit"),
+    "ChoiceMCMCFit": ("Fits of choices by MCMC", "fit"),
+    "ChoiceMLFit": ("Fits of choices by maximum likelihood", "fit"),
     "TariffFiles": ("Exporting a value set", "value_set"),
 }
 

@@ -19,6 +19,7 @@ from hrqlbayes.results.base_fit import BaseFit
 #: Members that the package's own modules call on each other. They may change in any release.
 INTERNAL = {
     *("to_parts", "from_parts", "try_parse", "form", "person_kind", "restore", "groups", "annotate"),
+    *("marginal", "person_scores", "fold"),
     *("inputs", "predictor", "parameters", "refit", "refitter", "warn_if_unconverged", "likelihood_criteria"),
 }
 #: Of a fit, the class methods by which a model makes one.
@@ -102,7 +103,7 @@ def _has_own_members(kind: type) -> bool:
 
 
 def own_members(kind: type) -> list[Entry]:
-    """The public methods and properties that a class defines, but not those it overrides without a word."""
+    """The public methods and properties that a class defines, except for refusals and plain overrides."""
     entries = []
     for name, member in vars(kind).items():
         if name.startswith("_") or name in INTERNAL or (issubclass(kind, BaseFit) and name in _MAKERS):
@@ -114,7 +115,8 @@ def own_members(kind: type) -> list[Entry]:
             entry = Entry(name, function, kind)
         else:
             continue
-        if entry.target.__doc__ or not any(hasattr(base, name) for base in kind.__mro__[1:]):
+        silent_override = not entry.target.__doc__ and any(hasattr(base, name) for base in kind.__mro__[1:])
+        if not (silent_override or entry.returns.endswith("NoReturn")):
             entries.append(entry)
     return entries
 

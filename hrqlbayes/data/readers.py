@@ -11,6 +11,7 @@ import pandas as pd
 from hrqlbayes.data import valuation_rows
 from hrqlbayes.data.bounds import checked_bounds
 from hrqlbayes.data.cells import listing, matching_columns
+from hrqlbayes.data.choice_reader import read_choices
 from hrqlbayes.data.choices import Choices
 from hrqlbayes.data.files import FileOptions, Grid, Source, load
 from hrqlbayes.data.instruments import Instrument, get_instrument
@@ -24,7 +25,6 @@ from hrqlbayes.data.visits import TimeUnit, normal_unit
 from hrqlbayes.data.weights import person_weights
 from hrqlbayes.errors import DataError
 
-_needed = needed_columns
 _WIDE = "{0: 'qol_0', 3: 'qol_3'}"
 
 
@@ -175,8 +175,6 @@ def read_valuations(
 
 
 def _read_choices(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Choices:
-    from hrqlbayes.data.choice_reader import read_choices
-
     known = inspect.signature(read_choices).parameters
     if unknown := [key for key in given if key not in known]:
         raise DataError(

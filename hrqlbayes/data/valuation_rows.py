@@ -51,9 +51,6 @@ def state_labels(table: Table, columns: list[str], instrument: Instrument) -> pd
     return labels
 
 
-_states = state_labels
-
-
 def _utilities(
     table: Table, column: str, coding: str, bounds: tuple[float, float], severity: Floats
 ) -> Floats:
