@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from scipy.special import expit
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.data.cells import listing
 from hrqlbayes.data.instruments import Instrument, get_instrument
+from hrqlbayes.data.simulate_blocks import valuation_blocks
 from hrqlbayes.data.simulate_common import (
     Cutpoints,
     Outcome,
@@ -85,8 +86,8 @@ def simulate_valuations(
     *,
     people: int = 200,
     states_per_person: int = 8,
-    states: int | None = None,
-    family: str = "beta",
+    states: int | Sequence[Any] | Mapping[Any, Sequence[Any]] | None = None,
+    family: Literal["beta", "linear"] = "beta",
     bounds: tuple[float, float] | None = None,
     coefficients: Mapping[str, float] | None = None,
     phi: float | None = None,
@@ -105,35 +106,47 @@ def simulate_valuations(
 
     Parameters
     ----------
-    instrument
+    instrument : str or Instrument
         A built-in instrument's name, or an `Instrument`.
-    people, states_per_person, states
-        ``states`` is the number of distinct states: by default, twice the least that makes every level
-        estimable.
-    family
+    people, states_per_person : int
+        With given blocks, each person values a whole block, whatever its size.
+    states : int, list of states, or blocks, optional
+        The number of distinct states; by default, twice the least that makes every level estimable. Or a
+        design to try: a list of states, which are dealt into blocks from mild to severe, or the blocks
+        themselves, as a list of lists or a mapping by name. The study then has a column ``block``.
+    family : {"beta", "linear"}
         "beta" or "linear".
-    bounds
+    bounds : (float, float), optional
         For the beta family, (0, 1) by default. Linear values beyond given bounds are moved onto them, and
         the true means allow for that; without bounds they are exactly normal, on a scale declared to fit.
-    coefficients
+    coefficients : mapping, optional
         By term: "Intercept", levels such as "PF2", named terms such as "N3", "age" (per year) and
         "sex[T.male]". Levels left out fall in even steps; the other terms are zero.
-    phi, sigma
+    phi, sigma : float, optional
         The beta precision (12), or the linear residual SD (a tenth of the scale).
-    cutpoints
+    cutpoints : (float, float), optional
         The ordered beta's lower and upper cutpoint, or None for a bound that no value lies on.
-    censored_below
+    censored_below : float, optional
         Linear values below this are recorded as this, and it becomes the lower bound.
-    sd_respondent, sd_state
+    sd_respondent, sd_state : float, optional
         The SDs of respondents' effects (0.6, or a tenth of a linear scale) and of states' departures.
-    choices_per_person, theta
+    choices_per_person, theta : int, float
         Paired choices between the valued states, with P(A) = logistic(theta · (v(A) − v(B))).
-    seed
+    seed : int, optional
         The same seed gives the same study.
 
     Returns
     -------
-    A study with the covariates ``age`` and ``sex``, and with ``.truth.parameters`` and ``.truth.means()``.
+    SimulatedValuations
+        A study with the covariates ``age`` and ``sex``, ``.truth.parameters`` and ``.truth.means()``.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> blocks = [["21111", "12321", "33333"], ["11112", "23213", "33333"]]
+    >>> study = hb.simulate_valuations("EQ-5D-3L", people=40, states=blocks, seed=1)
+    >>> len(study.frame)
+    120
     """
     instrument, rng = get_instrument(instrument), np.random.default_rng(seed)
     check_counts(1, people=people, states_per_person=states_per_person)
@@ -156,7 +169,12 @@ def simulate_valuations(
     parameters |= {"sd_state": sd_state} if sd_state else {}
     parameters |= {"theta": theta} if choices_per_person else {}
 
-    levels, blocks = _design(rng, instrument, states, states_per_person, people)
+    design = valuation_blocks(rng, instrument, states, per_person=states_per_person, people=people)
+    levels, block = design.levels, np.arange(people) % len(design.blocks)
+    sizes = np.array([len(own) for own in design.blocks])[block]
+    check_rows(int(sizes.sum()))
+    if choices_per_person and len(levels) < 2:
+        raise ModelError("Paired choices need at least two states. Give more in states=.")
     labels = instrument.labels(levels).tolist()
     age, male = draw_people(rng, people)
     offsets = parameters["age"] * age + parameters["sex[T.male]"] * male
@@ -164,14 +182,16 @@ def simulate_valuations(
     censored = censored_below is not None
     truth = ValuationTruth(as_series(parameters), instrument, outcome, offsets, departures, censored)
     eta = truth._predictor(levels)
-    person = np.repeat(np.arange(people), states_per_person)
-    state = blocks[np.arange(people) % len(blocks)].ravel()
+    person = np.repeat(np.arange(people), sizes)
+    state = np.resize(np.concatenate(design.blocks), len(person))
     effects = offsets + rng.normal(0, parameters["sd_respondent"], people)
     values, ids = outcome.draw(rng, eta[state] + effects[person]), identifiers("R", people)
     rows = {"respondent": ids.take(person), "state": words(labels, state), "value": values}
     tables = {
         "rows": pd.DataFrame(rows | {"age": age[person], "sex": words(["female", "male"], male[person])})
     }
+    if design.names is not None:
+        tables["rows"]["block"] = words(design.names, block[person])
     if choices_per_person:
         worth = eta if family == "linear" else outcome.mean(eta, 0)
         tables["choices"] = _choices(rng, ids.repeat(choices_per_person), labels, theta * worth)
@@ -192,50 +212,6 @@ def _coefficients(
         raise ModelError(f"coefficients= has no term {listing(unknown)}. Choose from {listing(known, 60)}.")
     check_numbers(**given)
     return defaults | dict(given)
-
-
-def _design(
-    rng: np.random.Generator, instrument: Instrument, n_states: int | None, per_person: int, people: int
-) -> tuple[Ints, Ints]:
-    """The levels of the states, and the states in each block as positions among them."""
-    sizes, total = np.array(instrument.levels), instrument.n_states
-    terms = int(1 + (sizes - 1).sum())
-    least, most = max(terms, per_person), min(total, people * per_person)
-    if least > most:
-        raise ModelError(
-            f"{instrument.name} needs at least {terms} values in all, and has {total:,} states. "
-            "Change people= or states_per_person=."
-        )
-    n_states = max(least, min(2 * terms, most, total - 1)) if n_states is None else n_states
-    check_counts(1, states=n_states)
-    if not least <= n_states <= most:
-        raise ModelError(
-            f"states= must be from {least:,} to {most:,}, so that every level is estimable and every "
-            f"state is valued; got {n_states:,}."
-        )
-    # A shared severity spreads the states from mild to severe. The uniform draw, and last the states
-    # with one problem and full health, make sure that there are enough and that they span all levels.
-    graded = 1 + rng.binomial(sizes - 1, rng.random((2 * n_states, 1)))
-    dimension = np.repeat(np.arange(len(sizes)), sizes - 1)
-    level = np.concatenate([np.arange(2, n + 1) for n in sizes])
-    single = np.where(dimension[:, None] == np.arange(len(sizes)), level[:, None], 1)
-    uniform = rng.choice(total, n_states, replace=False)
-    pool = np.concatenate([[total - 1], instrument.index(graded), uniform, instrument.index(single)])
-    candidates = instrument.levels_at(np.append(pd.unique(pool[pool > 0]), 0))
-    spanning: list[int] = []
-    basis = np.zeros((terms, terms))
-    for i, candidate in enumerate(candidates):
-        rest = np.append(1.0, candidate[dimension] == level)
-        rest -= basis.T @ (basis @ rest)
-        if (length := np.linalg.norm(rest)) > 1e-6:
-            basis[len(spanning)] = rest / length
-            spanning.append(i)
-        if len(spanning) == terms:
-            break
-    levels = candidates[pd.unique(np.append(spanning, np.arange(n_states)))[:n_states]]
-    slots = -(-n_states // per_person) * per_person
-    dealt = (np.arange(slots) * n_states // slots).reshape(per_person, -1).T
-    return levels, np.argsort(levels.sum(axis=1), kind="stable")[dealt]
 
 
 def _choices(rng: np.random.Generator, choosers: Any, labels: list[str], appeal: Floats) -> pd.DataFrame:

@@ -53,7 +53,10 @@ def summary(draws):
 
 @pytest.mark.parametrize(("mean", "spread"), [("population", 1), ("median_person", 0)])
 def test_means_average_over_people_and_their_effects(fit, people, mean, spread):
-    predicted, values = fit.predict(STATES, mean=mean, robust=False), fit.value_set(mean=mean).table
+    predicted, values = (
+        fit.predict(STATES, mean=mean, robust=False),
+        fit.value_set(mean=mean, robust=False).table,
+    )
     assert list(predicted.index) == STATES
     for state in STATES:
         expected = summary(by_quadrature(fit, state, people, spread=spread))

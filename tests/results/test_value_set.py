@@ -94,7 +94,10 @@ def test_table_predictions_draws_and_file_agree(name, tmp_path):
     values, some = fit.value_set(), ["33333", "11111", "12321"]
     early, table = values.score(some, column="estimate"), values.table
     assert list(early) == pytest.approx(list(table["estimate"][some]), abs=1e-14)
-    np.testing.assert_allclose(table.iloc[1:, :4], fit.predict(table.index[1:]), atol=1e-6)
+    predicted, moved = fit.predict(table.index[1:]), (table[values.column] - table["estimate"]).abs()
+    np.testing.assert_allclose(table.iloc[1:, :2], predicted.iloc[:, :2], atol=1e-6)
+    assert (table.iloc[1:, 2:4] - predicted.iloc[:, 2:]).abs().le(moved[1:] + 1e-6, axis=0).all(axis=None)
+    assert table[values.column].between(table["lower"], table["upper"]).all()
 
     draws = values.draws(4000, seed=2)
     np.testing.assert_allclose(values.draws(4000, states=some, seed=2), draws[some], atol=1e-12)

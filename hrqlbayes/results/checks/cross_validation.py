@@ -182,14 +182,14 @@ def cross_validate(
     plan = plan_folds(inputs, leave_out, only=only, folds=folds)
     parts = []
     with one_blas_thread(), progress_bar(len(plan.numbers), "Cross-validating", "fold", progress) as bar:
-        one_state_each = isinstance(inputs, ValuationInputs) and np.array_equal(plan.fold, inputs.state)
+        one_state_each = plan.kind == "state" and not plan.dealt
         run = Folds(
             fit=fit,
             refit=fit.refitter(),
             plan=plan,
             adjusted=observed == "adjusted",
             robust=robust,
-            shortcut=Reweighting.of(fit) if plan.kind == "state" and one_state_each and not exact else None,
+            shortcut=Reweighting.of(fit, robust=robust) if one_state_each and not exact else None,
         )
         for part in Parallel(n_jobs, prefer="threads", return_as="generator")(
             map(delayed(run), plan.numbers)
@@ -237,13 +237,3 @@ def _caveats(table: pd.DataFrame) -> list[str]:
         caveats.append(Caveat(sentence, UNCONVERGED))
         warn(sentence, ConvergenceWarning)
     return caveats
-
-
-def folds_of(design: Any, leave_out: str) -> tuple[str, None, None]:
-    return leave_out, None, None
-
-
-def picked_folds(design: Any, kind: str, labels: None, only: Any, leave_out: str) -> None:
-    from hrqlbayes.models.regression.inputs import inputs_of
-
-    plan_folds(inputs_of(design), leave_out, only=only)

@@ -27,6 +27,8 @@ class FoldPlan:
     index: pd.Index
     numbers: list[int]
     """The folds to run."""
+    dealt: bool
+    """Whether a fold holds several units. Otherwise its number is that of its unit."""
 
     def kept_choices(self, inputs: Inputs, kept: Bools) -> Bools | None:
         """The choices that stay: none by a person who is left out, and none that offers such a state."""
@@ -88,7 +90,8 @@ def plan_folds(inputs: Inputs, leave_out: str, *, only: Any = None, folds: int |
     """The plan for `cross_validate`'s arguments, which it checks."""
     kind, unit, labels = _units(inputs, leave_out)
     picked, fold_of = _picked(inputs, kind, labels, only, leave_out), np.arange(len(labels))
-    if folds is not None and check_int("folds", folds, 2) < len(labels):
+    dealt = folds is not None and check_int("folds", folds, 2) < len(labels)
+    if folds is not None and dealt:
         # Models are to be compared on the same folds. NumPy freezes this stream.
         fold_of = np.random.RandomState(0).permutation(len(labels)) % folds
     place = np.full(len(labels) + 1, -1)  # The last is that of rows without a unit.
@@ -100,4 +103,6 @@ def plan_folds(inputs: Inputs, leave_out: str, *, only: Any = None, folds: int |
         both = [index[pairs // states], inputs.state_labels[pairs % states]]
         index = pd.MultiIndex.from_arrays(both, names=[leave_out, "state"])
     numbers = pd.unique(fold_of[picked]).tolist()
-    return FoldPlan(kind=kind, fold=np.append(fold_of, -1)[unit], cell=cell, index=index, numbers=numbers)
+    return FoldPlan(
+        kind=kind, fold=np.append(fold_of, -1)[unit], cell=cell, index=index, numbers=numbers, dealt=dealt
+    )

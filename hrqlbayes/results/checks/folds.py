@@ -100,6 +100,8 @@ class _Fold:
         weights = np.where(np.bincount(self.cell, weights)[self.cell] > 0, weights, 1.0)
         #: Each row's share of its cell's mean.
         self.shares = weights / np.bincount(self.cell, weights)[self.cell]
+        usable = folds.shortcut is not None and folds.shortcut.ess[number] >= MIN_ESS
+        self.shortcut = folds.shortcut if usable else None
         self.y, self.raters = inputs.recorded[self.rows], None
         if folds.adjusted and isinstance(inputs, ValuationInputs):
             training = inputs.recorded[self.kept], inputs.state[self.kept], inputs.person[self.kept]
@@ -129,8 +131,8 @@ class _Fold:
     def _fitted(self) -> tuple[Uncertainty, _Means, dict[str, Any]]:
         """The model without the fold, its predictions, and the columns that say how far to trust them."""
         folds, number = self.folds, self.number
-        if folds.shortcut is not None and folds.shortcut.ess[number] >= MIN_ESS:
-            posterior, ess = folds.shortcut.without(number)
+        if self.shortcut is not None:
+            posterior, ess = self.shortcut.without(number), self.shortcut.ess[number]
             return posterior, self._means(posterior), {"ess_bulk": ess, "refitted": False, "note": ""}
         uncertainty, converged = folds.refit(self.kept, self.choices, number)
         means = self._means(uncertainty)
@@ -179,9 +181,12 @@ class _Fold:
             return means.by_row, np.sqrt(variance)
         if not isinstance(inputs, ValuationInputs):
             return left_out_means(self.folds.fit, uncertainty, self.kept, self.rows, self.cell)
-        spanning = coordinates(uncertainty, means.by_cell[:: -(-len(self.places) // _SPANNING_CELLS)])
-        if sandwich := sandwich_of(definition, uncertainty, spanning, rows=self.kept, choices=self.choices):
-            variance = sandwich.variance(deviations)
+        if self.shortcut is not None:
+            variance = variance * self.shortcut.inflation[self.number]
+        else:
+            spanning = coordinates(uncertainty, means.by_cell[:: -(-len(self.places) // _SPANNING_CELLS)])
+            sandwich = sandwich_of(definition, uncertainty, spanning, rows=self.kept, choices=self.choices)
+            variance = variance if sandwich is None else sandwich.variance(deviations)
         # Over the several states of a person, misfit is lost in the spread between people.
         if self.folds.plan.kind != "person" and (
             misfit := ValuedStates(definition, inputs, uncertainty, self.kept).misfit()

@@ -8,7 +8,7 @@ JMLR 25:72) or leave too few effective draws, the fold is refitted.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -22,14 +22,10 @@ from hrqlbayes.models.state_model import StateModel
 from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.uncertainty import Posterior
 from hrqlbayes.results.valuations.people import fitted_people
+from hrqlbayes.results.valuations.robust import state_errors
 
 _RESAMPLED = 200
 _CURVATURE_DRAWS = 50
-
-
-class Reweighted(NamedTuple):
-    posterior: Posterior
-    ess: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +40,11 @@ class Reweighting:
     """Each draw's predictor without the state's own departure."""
     ess: Floats
     """The effective draws of the reweighted prediction; 0 where the weights fail their check."""
+    inflation: Floats
+    """The robust variance of that prediction over the model's, by the sandwich of the whole fit."""
 
     @classmethod
-    def of(cls, fit: BaseFit) -> Self | None:
+    def of(cls, fit: BaseFit, *, robust: bool) -> Self | None:
         """None unless the fit is a converged posterior with a state effect."""
         inputs = fit.inputs
         if not (isinstance(inputs, ValuationInputs) and inputs.has_state_effect):
@@ -75,9 +73,23 @@ class Reweighting:
         evenness = weights.mean(axis=1) ** 2 / np.mean(weights**2, axis=1)
         ess = evenness * np.minimum(convergence(predictions.T[None])[1], len(p))
         reliable = informed & (pointwise(-log_weights).pareto_k <= pareto_limit(len(p)))
-        return cls(p, places, log_weights, predictions, np.where(reliable, ess, 0.0))
+        inflation = np.ones(len(places))
+        if robust and (sandwich := state_errors(fit, inputs, robust=True)[0].sandwich):
+            deviations = fit.uncertainty.deviations(predictions)
+            unvalued = variance.mean() * model.own_scale(inputs.state_levels) ** 2
+            inflation = (sandwich.variance(deviations) + unvalued) / (
+                np.vecdot(deviations, deviations) + unvalued
+            )
+        return cls(
+            parameters=p,
+            places=places,
+            log_weights=log_weights,
+            predictions=predictions,
+            ess=np.where(reliable, ess, 0.0),
+            inflation=inflation,
+        )
 
-    def without(self, state: int) -> Reweighted:
+    def without(self, state: int) -> Posterior:
         """Draws for predicting one valued state from the others."""
         from scipy.special import ndtri
 
@@ -90,7 +102,7 @@ class Reweighting:
         drawn.weights["state"][:, self.places[state]] = (
             drawn.scales["state"] * np.outer(normals, [1, -1]).ravel()
         )
-        return Reweighted(Posterior(drawn), float(self.ess[state]))
+        return Posterior(drawn)
 
 
 def _by_valuations(fit: BaseFit, inputs: ValuationInputs) -> tuple[Floats, Floats]:

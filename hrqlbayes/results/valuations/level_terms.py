@@ -8,6 +8,15 @@ from hrqlbayes._types import Floats
 from hrqlbayes.data.instruments import Instrument
 
 
+def single_problems(instrument: Instrument) -> pd.Series:
+    """By level term, the position of the state that has that problem alone."""
+    strides = np.cumprod([1, *instrument.levels[:0:-1]])[::-1]
+    dimensions = zip(instrument.dimensions, instrument.levels, strides, strict=True)
+    return pd.Series(
+        {f"{code}{k + 1}": k * stride for code, size, stride in dimensions for k in range(1, size)}
+    )
+
+
 def level_terms(instrument: Instrument, values: Floats) -> pd.DataFrame:
     """The table of `ValueSet.level_terms`, from the value of every state."""
     lattice, rows = values.reshape(instrument.levels), {}

@@ -115,7 +115,7 @@ class ValuedStates:
         text = (
             f"The model puts the study's {count(int(mild.sum()), 'mild state')} too "
             f"{'low' if bias > 0 else 'high'}, by {abs(bias):.2f} on average, and most patients are in such "
-            "states. Try linear_regression with state_effect='smooth' and random_effects='scale'."
+            "states. Try linear_regression with state_effect='smooth'."
         )
         return [Caveat(text, FAILED_CHECK)]
 

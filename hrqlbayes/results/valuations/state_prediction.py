@@ -12,7 +12,6 @@ from hrqlbayes.data.cells import find_column, matching_columns
 from hrqlbayes.data.instruments import Instrument
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import blocks
-from hrqlbayes.families.base import Family
 from hrqlbayes.models.inputs import ValuationInputs
 from hrqlbayes.models.predictor import Cases, Mean
 from hrqlbayes.results.base_fit import BaseFit
@@ -42,11 +41,6 @@ def state_cells(states: Any) -> Any:
 
 def state_index(instrument: Instrument, levels: Ints) -> pd.Index:
     return pd.Index(instrument.labels(levels), name="state", dtype="str")
-
-
-def limits(family: Family) -> tuple[float, float] | None:
-    """What a mean cannot leave."""
-    return None if family.link == "identity" else family.bounds
 
 
 def predict_states(

@@ -21,7 +21,7 @@ from hrqlbayes.results.extensions import check_extension
 from hrqlbayes.results.netcdf import PathLike, write_tree
 from hrqlbayes.results.uncertainty import COLUMNS
 from hrqlbayes.results.valuations.exports import WRITERS
-from hrqlbayes.results.valuations.level_terms import level_terms
+from hrqlbayes.results.valuations.level_terms import level_terms, single_problems
 from hrqlbayes.results.valuations.model_values import ModelValues
 from hrqlbayes.results.valuations.monotonicity import Monotonicity, step_probabilities, step_table
 from hrqlbayes.results.valuations.published import values_from_coefficients, values_from_table
@@ -41,7 +41,11 @@ MAX_DRAWN = 250_000_000
 _PRINTED_VALUES, _PRINTED_ORDERED = 400_000_000, 200_000
 _TWO_COLUMNS = (
     "`tariff` is in logical order: publish and score with it. `estimate` is the posterior mean, which may be "
-    "out of order; the SD, interval and decrements belong to it."
+    "out of order; the SD and the decrements belong to it."
+)
+_DECREMENTS_MISFIT = (
+    "Each interval is for the loss in the state with that one problem, and so includes that state's misfit. "
+    "For the coefficients' own intervals, see fit.summary(robust=True)."
 )
 
 
@@ -242,7 +246,14 @@ class ValueSet(TariffFiles, Printable):
         """By state: `estimate`, `sd` and the 95% interval; with a state effect also the ordered `tariff`."""
         table = pd.DataFrame(self._summary, self._index, COLUMNS, copy=True)
         if self.column == "tariff":
-            return self._noted(table.assign(tariff=self._tariff), _TWO_COLUMNS)
+            table["tariff"] = self._tariff
+            if self.robust:  # The interval reaches as far beyond the tariff as beyond the estimate.
+                moved = table["tariff"] - table["estimate"]
+                table["lower"] += moved.clip(upper=0)
+                table["upper"] = (table["upper"] + moved.clip(lower=0)).clip(upper=self._values.full_health)
+                if self._values.limits:
+                    table["lower"] = table["lower"].clip(lower=self._values.limits[0])
+            return self._noted(table, _TWO_COLUMNS)
         return self._noted(table)
 
     @property
@@ -274,23 +285,20 @@ class ValueSet(TariffFiles, Printable):
         with one problem has the value 1 - constant - decrement. A decrement includes any named term that its
         level sets off. Decrements add up only in a linear model of main effects.
         """
-        instrument, values = self.instrument, self._values
-        terms = [(d, level) for d, last in enumerate(instrument.levels) for level in range(2, last + 1)]
-        levels = np.ones((len(terms) + 1, len(instrument.levels)), dtype=np.int64)
-        for row, (d, level) in zip(levels[1:], terms, strict=True):
-            row[d] = level
-        positions = instrument.index(levels)
+        values, alone = self._values, single_problems(self.instrument)
+        positions = np.r_[0, alone]
         means = values.predicted(positions)
         changes = np.vstack([means[0] - values.full_health, means[1:] - means[0]])
         estimate, sd, lower, upper = self._errors.summarise(changes, positions).T
-        names = pd.Index(["constant", *(f"{instrument.dimensions[d]}{k}" for d, k in terms)], name="term")
+        names = pd.Index(["constant", *alone.index], name="term")
         table = pd.DataFrame(np.column_stack([0 - estimate, sd, 0 - upper, 0 - lower]), names, COLUMNS)
 
         def drawn() -> Floats:
             self._require_uncertainty("draws")
             return changes
 
-        return with_draws(self._noted(table), JointStates(self._errors, drawn, positions, losses=True))
+        noted = self._noted(table, "" if self._errors.misfit is None else _DECREMENTS_MISFIT)
+        return with_draws(noted, JointStates(self._errors, drawn, positions, losses=True))
 
     @property
     def level_terms(self) -> pd.DataFrame:
@@ -531,6 +539,8 @@ class ValueSet(TariffFiles, Printable):
             lines.append(kind_note(self._errors))
         if self.column == "tariff":
             lines.append(_TWO_COLUMNS)
+        if self._errors.misfit is not None:
+            lines.append(_DECREMENTS_MISFIT)
         decrements = pd.DataFrame(self.decrements).dropna(axis=1)
         return [*filter(None, lines), "Utility lost to each problem alone:", decrements]
 
