@@ -42,6 +42,7 @@ def valuation_blocks(
             )
     positions = np.unique(np.concatenate(parts))
     levels = instrument.levels_at(positions)
+    blocks: list[Ints]
     if all(nested):
         blocks = [np.searchsorted(positions, part) for part in parts]
     else:

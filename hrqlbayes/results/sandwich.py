@@ -43,7 +43,8 @@ def coordinates(uncertainty: Uncertainty, answers: Floats, after: Floats | None 
         centred -= uncertainty.deviations(centred) @ uncertainty.deviations(after).T @ after
     deviations = uncertainty.deviations(centred)
     variances, vectors = np.linalg.eigh(deviations @ deviations.T)
-    kept = variances > 1e-6
+    # What is left of an answer beside its own nonlinear function is no new direction.
+    kept = variances > (1e-6 if after is None else 1e-2)
     found = (vectors[:, kept] / np.sqrt(variances[kept])).T @ centred
     return found if after is None else np.vstack([after, found])
 
@@ -95,6 +96,10 @@ class Sandwich:
         return self.uncertainty.deviations(self.coordinates)
 
     @cached_property
+    def _single(self) -> Floats:
+        return np.ascontiguousarray(self.directions.T, np.float32)
+
+    @cached_property
     def critical_value(self) -> float:
         from scipy.special import stdtrit
 
@@ -102,7 +107,7 @@ class Sandwich:
 
     def variance(self, deviations: Floats) -> Floats:
         """The variance of answers with these deviations. Beyond the coordinates it stays the model's."""
-        slopes = deviations @ self.directions.T.astype(deviations.dtype, copy=False)
+        slopes = deviations @ (self._single if deviations.dtype == np.float32 else self.directions.T)
         change = np.vecdot(slopes @ (self.covariance - np.eye(len(self.covariance))), slopes)
         return np.maximum(np.vecdot(deviations, deviations) + change, 0)
 

@@ -272,6 +272,14 @@ def compare(
     """
     fits = named(fits)
     check_choice("unit", unit, "observation", "person")
+    if any(fit.definition.kind == "choice" for fit in fits.values()):
+        from hrqlbayes.results.choices.criteria import compare_choices
+
+        if exact or observed != "raw" or any(own is not None for own in (only, folds, robust)):
+            raise ModelError(
+                "Choice models are compared without only=, folds=, observed=, robust= and exact=."
+            )
+        return compare_choices(fits, leave_out=leave_out, n_jobs=n_jobs, progress=progress)
     if leave_out is None and (
         exact or observed != "raw" or any(own is not None for own in (only, folds, robust))
     ):

@@ -46,7 +46,8 @@ def coefficient_table(fits: Mapping[str, BaseFit], *, text: bool = False) -> pd.
     """
     compared = compare(fits)
     statistics = compared.filter(_STATISTICS).dropna(axis=1, how="all").add_prefix("fit: ")
-    terms = [term for fit in fits.values() for term in fit.inputs.terms]
+    regressions = [fit for fit in fits.values() if fit.definition.kind != "choice"]
+    terms = [term for fit in regressions for term in fit.inputs.terms]
     parts = {}
     for name, fit in fits.items():
         summary = pd.DataFrame(fit.summary()).drop(columns=["r_hat", "ess_bulk", "ess_tail"], errors="ignore")
@@ -95,8 +96,18 @@ def _beside_observed(
     return with_notes(table.rename_axis(index=first.index.names, columns=["model", None]), notes)
 
 
+def _of_regressions(fits: Mapping[str, Any], *kinds: type) -> dict[str, Any]:
+    checked = named(fits, *kinds)
+    for name, fit in checked.items():
+        if isinstance(fit, BaseFit) and fit.definition.kind == "choice":
+            raise ModelError(
+                f"{name!r} is a choice model, which has no values to hold against. See fit.shares()."
+            )
+    return checked
+
+
 def _states(fits: Mapping[str, BaseFit]) -> dict[str, residuals.StateTable]:
-    return {name: residuals.state_table(fit) for name, fit in named(fits).items()}
+    return {name: residuals.state_table(fit) for name, fit in _of_regressions(fits).items()}
 
 
 def state_table(fits: Mapping[str, BaseFit]) -> pd.DataFrame:
@@ -146,7 +157,7 @@ def plot_states(fits: Mapping[str, BaseFit]) -> "Figure":
 
 
 def _left_out(fits: Mapping[str, Any], options: dict[str, Any]) -> dict[str, CrossValidation]:
-    fits = named(fits, CrossValidation)
+    fits = _of_regressions(fits, CrossValidation)
     if any(value is not None for value in options.values()) and not all(
         isinstance(f, BaseFit) for f in fits.values()
     ):
@@ -231,5 +242,5 @@ def plot_residuals(fits: Mapping[str, BaseFit]) -> "Figure":
     >>> fits = {"linear": hb.linear_regression(hb.load_example("sf6d")).maximize()}
     >>> figure = hb.plot_residuals(fits)
     """
-    results = {name: residuals.residuals(fit) for name, fit in named(fits).items()}
+    results = {name: residuals.residuals(fit) for name, fit in _of_regressions(fits).items()}
     return panels.side_by_side(results, lambda axes, result: result.panel(axes))

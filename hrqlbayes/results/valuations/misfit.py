@@ -181,6 +181,10 @@ class Misfit:
         """What the valued states' departures add to the coordinates."""
         return (self.responses * self.own_variance(self.valued)) @ self.responses.T
 
+    @cached_property
+    def _single(self) -> Floats:
+        return np.ascontiguousarray(self.directions.T, np.float32)
+
     def _among_valued(self, positions: Ints) -> tuple[Ints, Floats, Floats]:
         """Each state's place among the valued ones, 1 or 0 for whether it is there, and its multiple."""
         place = np.minimum(np.searchsorted(self.valued, positions), len(self.valued) - 1)
@@ -189,7 +193,7 @@ class Misfit:
 
     def variance(self, deviations: Floats, positions: Ints) -> Floats:
         """The mean squared error that misfit gives to these states, whose values have these deviations."""
-        slopes = deviations @ self.directions.T.astype(deviations.dtype, copy=False)
+        slopes = deviations @ (self._single if deviations.dtype == np.float32 else self.directions.T)
         place, found, multiple = self._among_valued(positions)
         followed = found * np.vecdot(slopes, self.responses.T[place])
         own = self.own_variance(positions) * (1 - 2 * followed)

@@ -63,7 +63,7 @@ class StateValues(ABC):
 
     def blocks(self, count: int) -> list[slice]:
         # Other models than additive ones cost much for each call, so their blocks are larger.
-        return list(blocks(count, max(self.sets // (4 if self.state_terms is None else 1), 8)))
+        return list(blocks(count, max(self.sets // (4 if self.state_terms is None else 2), 8)))
 
     def estimates(self, positions: Ints) -> Floats:
         parts = [self.uncertainty.estimate(self(positions[block])) for block in self.blocks(len(positions))]
