@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
         own.set_defaults(action=action)
         return own
 
-    demo = command("demo", _run, "run the SF-6D paper's six models on simulated data")
+    demo = command("demo", _run, "run the recommended model and the SF-6D paper's six on simulated data")
     demo.add_argument(
         "--out", type=Path, default="hrqlbayes-demo", metavar="DIR", help="default: %(default)s"
     )

@@ -12,7 +12,7 @@ from hrqlbayes.display import capitalised
 from hrqlbayes.reporting.document import Document, Figure, ReportTable
 from hrqlbayes.reporting.formats import BLANK, LIMITS, decimals_for, label, limits, number
 
-MODELS_ABREAST, MAX_ROWS = 6, 250
+MODELS_ABREAST, MAX_ROWS = 7, 250
 #: Of text in a terminal.
 WIDTH = 110
 _HEADINGS = {
@@ -162,7 +162,15 @@ def as_text(table: ReportTable) -> str:
         lines += ["  ".join(map(format, row, forms)).rstrip() for row in rows]
     if omitted := _omitted(table):
         lines.append(f"The exported table has {omitted:,} more rows.")
-    return "\n".join([*lines, *(textwrap.fill(note.replace("Δ", "d"), WIDTH) for note in table.notes)])
+    return "\n".join(
+        [
+            *lines,
+            *(
+                textwrap.fill(note.replace("Δ is", "A column that starts with d is"), WIDTH)
+                for note in table.notes
+            ),
+        ]
+    )
 
 
 def _omitted(table: ReportTable) -> int:

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 from collections.abc import Mapping, Sequence
 from inspect import signature
 from typing import Literal
@@ -16,7 +17,7 @@ import pytest
 import hrqlbayes as hb
 from hrqlbayes.data.examples import example_path
 from hrqlbayes.reporting import keys
-from hrqlbayes.reporting.analysis import read_analysis
+from hrqlbayes.reporting.analysis import _faults, read_analysis
 from hrqlbayes.reporting.cli import BUNDLED, main
 from hrqlbayes.reporting.folder import LOCK, RECORD, Folder, locked
 from hrqlbayes.reporting.kinds import arguments_of, as_arguments, faults
@@ -217,8 +218,8 @@ def test_names_and_records_stay_within_the_folder(home):
     assert (home / "values.csv").exists()
 
 
-@pytest.mark.parametrize("kind", ["valuations", "scores"])
-def test_the_starting_files_pass_the_check(kind, capsys):
+@pytest.mark.parametrize(("kind", "main_model"), [("valuations", "smooth state effects"), ("scores", "Beta")])
+def test_the_starting_files_pass_the_check(kind, main_model, capsys):
     if kind == "valuations":
         shutil.copy(example_path("sf6d"), "valuations.csv")
     else:
@@ -226,8 +227,14 @@ def test_the_starting_files_pass_the_check(kind, capsys):
         table.to_csv("scores.csv", index=False)
     assert main(["init", "--kind", kind]) == 0
     assert main(["check"]) == 0
-    assert "beta: " in capsys.readouterr().out
+    assert main_model.lower() in capsys.readouterr().out.lower()
     assert not os.path.exists("analysis-results")
+
+
+@pytest.mark.parametrize("kind", ["valuations", "scores", "choices"])
+def test_every_key_that_a_starting_file_suggests_exists(kind):
+    text = re.sub(r"(?m)^# (?=\[|\w+ = )", "", (BUNDLED / f"{kind}.toml").read_text(encoding="utf-8"))
+    assert list(_faults(tomllib.loads(text), need_models=True)) == []
 
 
 def test_a_trial_in_wide_form(command, home):
@@ -282,8 +289,9 @@ def test_ctrl_c_exits_cleanly_and_the_run_resumes(command, home):
     assert steps(command(text)[1]) == ["Reusing quick"]
 
 
-def test_the_demo_has_the_papers_six_models():
-    plans = read_analysis(BUNDLED / "demo.toml").models.values()
+def test_the_demo_has_the_recommended_model_and_the_papers_six():
+    recommended, *plans = read_analysis(BUNDLED / "demo.toml").models.values()
+    assert recommended.model.spec.state_effect == "smooth"
     found = {
         (p.model.spec.family, p.model.spec.random_effects, len(p.model.definition.inputs.variables))
         for p in plans

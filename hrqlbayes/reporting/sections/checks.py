@@ -38,7 +38,7 @@ _ML_CRITERIA = ("logLik", "AIC", "BIC", "pseudo_R2", "d_AIC", "d_BIC")
 
 
 def better_by_criteria(
-    compared: pd.DataFrame, main: str, what: str = "single answers"
+    compared: pd.DataFrame, main: str, what: str = "single answers", remark: str = ""
 ) -> Iterator[FailedCheck]:
     row = compared.loc[main]
     for criterion in ("LOO", "AIC"):
@@ -48,7 +48,7 @@ def better_by_criteria(
             spread = f" (SE {number(error)})" if error else ""
             yield FailedCheck(
                 f"The model “{best}” predicts {what} clearly better than the main model: its "
-                f"{criterion} is lower by {number(gap)}{spread}."
+                f"{criterion} is lower by {number(gap)}{spread}. {remark}".strip()
             )
     if len(compared) > 1 and row.get("high_pareto_k", 0) > 0.01 * row["n"]:
         unsure = count(int(row["high_pareto_k"]), "answer")
@@ -58,7 +58,10 @@ def better_by_criteria(
 def comparison(scope: Scope) -> Iterator[Item]:
     compared = pd.DataFrame(compare(scope.fits))
     yield ReportTable("comparison", "Criteria and errors.", compared, on_page=False)
-    yield from better_by_criteria(compared, scope.main)
+    remark = (
+        "" if isinstance(scope.study, Scores) else "For a value set, left-out states are the better guide."
+    )
+    yield from better_by_criteria(compared, scope.main, remark=remark)
     numbers = compared.drop(columns="note").dropna(axis=1, how="all")
     errors = ["n", *numbers.filter(regex="MPE|RMSE")]
     criteria = numbers.drop(columns=errors).astype({c: "Int64" for c in ["high_pareto_k"] if c in numbers})
@@ -112,7 +115,7 @@ def _low_coverage(name: str, result: CrossValidation, what: str) -> Iterator[Fai
     scored = int(result.table["estimate"].count())
     if result.coverage < LEAST_COVERAGE and bdtr(round(result.coverage * scored), scored, 0.95) < CHANCE:
         yield FailedCheck(
-            f"Its 95% intervals hold only {result.coverage:.0%} of the means of left-out {what}, so they are "
+            f"The 95% intervals hold only {result.coverage:.0%} of the means of left-out {what}, so they are "
             "too narrow.",
             name,
         )

@@ -76,7 +76,7 @@ def _order(scope: Scope, sets: Mapping[str, ValueSet]) -> Iterator[Item]:
         }
         if order.violations:
             yield FailedCheck(
-                f"Its values are out of logical order: in {order.violations:,} of {order.pairs:,} pairs of "
+                f"The values are out of logical order: in {order.violations:,} of {order.pairs:,} pairs of "
                 "neighbouring states, the worse has the higher value.",
                 name,
             )
