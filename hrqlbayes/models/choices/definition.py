@@ -42,6 +42,7 @@ def _tasks(study: Study) -> pd.DataFrame:
 class ChoiceModel(Definition[ChoiceParameters]):
     kind = "choice"
     link = None
+    sampler_text = "Hamiltonian Monte Carlo with paths of random length"
     spec: ChoiceSpecification
 
     def __init__(self, study: Study, spec: ChoiceSpecification) -> None:

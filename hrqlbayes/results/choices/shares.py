@@ -48,6 +48,8 @@ class ChoiceShares(Printable):
         The mean log-probability of the choices that were made. Higher is better; a coin scores -0.693.
     hit_rate : float
         The share of choices that went to the likeliest option.
+    left_out : str or None
+        What cross-validation left out, such as "respondents".
 
     Examples
     --------
@@ -62,6 +64,7 @@ class ChoiceShares(Printable):
     log_score: float
     hit_rate: float
     caveats: tuple[str, ...]
+    left_out: str | None = None
 
     @property
     def rmse(self) -> float:
@@ -248,6 +251,7 @@ def cross_validate(
     folds: int = 5,
     progress: bool = True,
     n_jobs: int = -1,
+    robust: bool = True,
 ) -> ChoiceShares:
     """Refit without some respondents or tasks, and predict their choices.
 
@@ -262,6 +266,8 @@ def cross_validate(
         Show a progress bar in a terminal or notebook, if it lasts.
     n_jobs : int
         How many folds are fitted at once; -1 for as many as there are cores.
+    robust : bool
+        It changes nothing, since predicted shares have no intervals.
 
     Returns
     -------
@@ -314,4 +320,5 @@ def cross_validate(
         caveats.append(f"{lost} of {folds} folds cannot estimate the model, and are not scored.")
     if failed := outcomes.count(False):
         caveats.append(Caveat(f"NOT CONVERGED in {failed} of {count(folds, 'fold')}.", UNCONVERGED))
-    return _scored(model, probabilities, f"Left-out {noun} in {folds} folds: {fit.title}", caveats)
+    title = f"Left-out {noun} in {folds} folds: {fit.title}"
+    return replace(_scored(model, probabilities, title, caveats), left_out=noun)
