@@ -1,6 +1,9 @@
 from ._table import Estimates as Estimates
 from ._version import __version__ as __version__
+from .choice import choice_model as choice_model
 from .custom import custom_model as custom_model
+from .data.choice_reader import read_choices as read_choices
+from .data.choices import Choices as Choices
 from .data.examples import example_path as example_path
 from .data.examples import load_example as load_example
 from .data.gamble import chain_standard_gamble as chain_standard_gamble
@@ -8,6 +11,7 @@ from .data.instruments import Instrument as Instrument
 from .data.readers import read_scores as read_scores
 from .data.readers import read_valuations as read_valuations
 from .data.scores import Scores as Scores
+from .data.simulate import simulate_choices as simulate_choices
 from .data.simulate import simulate_scores as simulate_scores
 from .data.simulate import simulate_valuations as simulate_valuations
 from .data.valuations import Valuations as Valuations
@@ -32,6 +36,7 @@ from .results.checks.tables import plot_left_out as plot_left_out
 from .results.checks.tables import plot_residuals as plot_residuals
 from .results.checks.tables import plot_states as plot_states
 from .results.checks.tables import state_table as state_table
+from .results.choices.fits import ChoiceFit as ChoiceFit
 from .results.fit import Fit as Fit
 from .results.scores.mean_tables import means_table as means_table
 from .results.scores.mean_tables import plot_means as plot_means

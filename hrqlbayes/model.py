@@ -10,7 +10,6 @@ from hrqlbayes.display import Printable
 from hrqlbayes.engines.mcmc import DRAWS
 from hrqlbayes.errors import ModelError
 from hrqlbayes.models.definition import Definition
-from hrqlbayes.models.design import Design
 from hrqlbayes.native.libraries import import_pymc
 from hrqlbayes.results.boundary_sensitivity import SHIFTS, boundary_sensitivity
 from hrqlbayes.results.kinds import fit_class
@@ -27,7 +26,7 @@ class Model(Printable):
     def __init__(self, definition: Definition) -> None:
         self.definition, self.data = definition, definition.study
         self.spec: Any = definition.spec
-        self.design: Design = getattr(definition, "design", None)  # type: ignore[assignment]
+        self.design: Any = getattr(definition, "design", None)
 
     def sample(
         self,

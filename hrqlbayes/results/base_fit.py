@@ -14,7 +14,6 @@ from hrqlbayes.data.study import Study
 from hrqlbayes.display import Printable
 from hrqlbayes.errors import ConvergenceWarning, warn
 from hrqlbayes.models.definition import Definition
-from hrqlbayes.models.design import Design
 from hrqlbayes.models.inputs import Inputs
 from hrqlbayes.models.predictor import Predictor
 from hrqlbayes.results.diagnostics import Diagnostics
@@ -26,10 +25,6 @@ if TYPE_CHECKING:
 #: Refits a model on some of its rows and choices, given a number that tells the folds apart.
 #: It returns the result and whether it converged, and can be sent to another process.
 type Refitter = Callable[[Bools, Bools | None, int], tuple[Uncertainty, bool]]
-
-
-def as_definition(model: Any) -> Any:
-    return model
 
 
 class BaseFit(Printable, ABC):
@@ -47,7 +42,7 @@ class BaseFit(Printable, ABC):
         self._diagnostics = diagnostics
         #: The person effects, shape (draws, effects, people); a single row of predictions for ML.
         self.effects = effects
-        self.design: Design = getattr(self.definition, "design", None)  # type: ignore[assignment]
+        self.design: Any = getattr(definition, "design", None)
 
     @property
     def inputs(self) -> Inputs:

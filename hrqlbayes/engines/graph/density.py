@@ -61,7 +61,7 @@ class Density:
         weights = pt.vector("weights", shape=(self.n_weights,))
         terms = [*model.free_RVs, *model.observed_RVs, *model.potentials]
         total = pt.zeros(())
-        for term, logp in zip(terms, model.logp(terms, sum=False), strict=True):
+        for term, logp in zip(terms, graph.log_densities(terms), strict=True):
             span = self.weighted.get(term.name)
             total += logp.sum() if span is None else (logp.T * weights[span]).sum()
         # As constants, the data let PyTensor work out beforehand whatever depends on them alone.

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.transforms import Transform
 from pytensor.graph import clone_replace, rewrite_graph, vectorize_graph
+from pytensor.tensor.random.basic import MvNormalRV
 
 from hrqlbayes._types import Floats
 from hrqlbayes.engines.graph.program import Program
@@ -18,6 +20,35 @@ def tidied(outputs: Any) -> Any:
     """The graph made stable, with a log-density of -inf, and no error, for an invalid parameter."""
     return rewrite_graph(
         outputs, include=("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
+    )
+
+
+class _Whitening(Transform):
+    """A multivariate normal as its mean plus a root of its covariance times standard normals."""
+
+    name = "whitened"
+
+    @staticmethod
+    def _moments(inputs: Sequence[Any]) -> tuple[Any, Any]:
+        *_, mean, covariance = inputs
+        return mean, pt.linalg.cholesky(covariance[0] if covariance.ndim > 2 else covariance)
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        mean, root = self._moments(inputs)
+        return (value - mean) @ pt.linalg.inv(root).T
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        mean, root = self._moments(inputs)
+        return mean + value @ root.T
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return pt.log(pt.diagonal(self._moments(inputs)[1])).sum() * pt.ones_like(value[..., 0])
+
+
+def _can_whiten(rv: Any) -> bool:
+    """Whether it is a multivariate normal for each person, all with one covariance."""
+    return (
+        isinstance(rv.owner.op, MvNormalRV) and rv.ndim == 2 and all(rv.owner.inputs[-1].broadcastable[:-2])
     )
 
 
@@ -35,6 +66,10 @@ class FlatGraph:
                 f"{discrete[0]!r} is discrete, and NUTS samples continuous variables only. Sum it out of the "
                 "likelihood, for instance with pm.Mixture."
             )
+        # The sampler's change of variables cannot follow a prior correlation near 1, so it is taken out here.
+        self._whitened = [rv for rv in model.free_RVs if self.dims(rv)[:1] == (person,) and _can_whiten(rv)]
+        self._whitened = [rv for rv in self._whitened if model.rvs_to_transforms[rv] is None]
+        model.rvs_to_transforms.update(dict.fromkeys(self._whitened, _Whitening()))
         expressions = make_initial_point_expression(
             free_rvs=model.free_RVs,
             rvs_to_transforms=model.rvs_to_transforms,
@@ -93,6 +128,13 @@ class FlatGraph:
                 pieces[rv] = effects[at]
             at += math.prod(own)
         return {self.model.rvs_to_values[rv]: piece.astype(rv.dtype) for rv, piece in pieces.items()}
+
+    def log_densities(self, terms: Sequence[Any]) -> list[Any]:
+        """Those of variables or potentials, point by point, as functions of the value variables."""
+        found = dict(zip(terms, self.model.logp(list(terms), sum=False), strict=True))
+        for rv in self._whitened:
+            found[rv] = -(self.model.rvs_to_values[rv] ** 2 + np.log(2 * np.pi)).sum(axis=-1) / 2
+        return [found[term] for term in terms]
 
     def given(self, variables: Sequence[Any]) -> list[Any]:
         """Variables of the model as functions of the value variables, with nothing left random."""

@@ -11,7 +11,7 @@ import pymc as pm
 
 from hrqlbayes._types import Bools, Floats
 from hrqlbayes.data.study import Study
-from hrqlbayes.display import count
+from hrqlbayes.display import count, in_words
 from hrqlbayes.engines.engine import Engine
 from hrqlbayes.engines.graph.density import Density
 from hrqlbayes.engines.graph.engine import GraphEngine, density_of
@@ -29,6 +29,7 @@ from hrqlbayes.models.inputs import Inputs
 from hrqlbayes.models.predictor import Predictor
 from hrqlbayes.models.regression.inputs import inputs_of
 from hrqlbayes.models.specification import Specification
+from hrqlbayes.models.words import formula_in_words
 
 
 def _with_columns(inputs: Inputs, columns: Mapping[str, pd.Series]) -> Inputs:
@@ -68,7 +69,7 @@ class _GraphModel(Definition[GraphParameters]):
 
     def _notes(self) -> list[str]:
         inputs = self.inputs
-        notes = [f"Covariates: {inputs.formula}."] if inputs.formula else []
+        notes = [f"Covariates: {inputs.formula}"] if inputs.formula else []
         if len(inputs.dropped):
             notes.append(f"{count(len(inputs.dropped), 'row')} dropped for a missing covariate.")
         return notes
@@ -83,7 +84,10 @@ class _GraphModel(Definition[GraphParameters]):
 
     def methods_text(self) -> list[str]:
         functions = " with ".join(self.spec.functions)
-        return [f"The model was the PyMC function {functions}: {self.spec.text}.", *self._notes()]
+        text = [f"The model was written in PyMC, as the function {functions}: {self.spec.text}."]
+        if terms := self.inputs.covariate_terms:
+            text.append(f"Its design matrix held {in_words(formula_in_words(terms, self.study))}.")
+        return text + self._notes()[bool(self.inputs.formula) :]
 
     def obstacle_to_maximizing(self) -> str:
         return "maximize() cannot fit a custom model, whose priors are a part of its graph. Use sample()."

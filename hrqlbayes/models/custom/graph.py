@@ -70,7 +70,7 @@ class RowGraph:
     def _total(self, terms: Sequence[Any], dim: str) -> RowFunction:
         """The log-density of these terms, summed over all but one dimension."""
         parts = []
-        for term, logp in zip(terms, self.model.logp(terms, sum=False), strict=True):
+        for term, logp in zip(terms, self.flat.log_densities(terms), strict=True):
             axis = self.flat.dims(term).index(dim)
             parts.append(logp.sum(axis=[other for other in range(logp.ndim) if other != axis]))
         return RowFunction(self.flat, self.data, pt.add(*parts) if parts[1:] else parts[0])

@@ -68,7 +68,7 @@ def as_functions(code: Any) -> tuple[Function, ...]:
 
 def fingerprint(graph: FlatGraph, terms: Sequence[Any], values: Sequence[Any]) -> tuple[float, ...]:
     """The log-density of each of these terms, and the sum of each of these variables, at fixed points."""
-    outputs = [*graph.model.logp(list(terms), sum=False), *graph.given(values)]
+    outputs = [*graph.log_densities(terms), *graph.given(values)]
     sums = graph.function([output.sum() for output in outputs])(*trial_points(graph))
     return tuple(np.nan_to_num(sums, nan=0, posinf=0, neginf=0).ravel().tolist())
 

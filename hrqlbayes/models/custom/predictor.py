@@ -59,6 +59,20 @@ class _Average(NamedTuple):
     """The rows for these cases and people, pair by pair."""
 
 
+class _Repeated(dict[int, tuple[Data, Ints]]):
+    """By a number of nodes: some rows once for each node, as rows of other people, and where each starts."""
+
+    def __init__(self, data: Data) -> None:
+        self._data = data
+
+    def __missing__(self, nodes: int) -> tuple[Data, Ints]:
+        data = {key: np.concatenate([values] * nodes) for key, values in self._data.items()}
+        person = self._data["person"]
+        data["person"] = (person + (person[-1] + 1) * np.arange(nodes)[:, None]).ravel()
+        self[nodes] = data, np.flatnonzero(np.diff(data["person"], prepend=-1))
+        return self[nodes]
+
+
 def _spread(total: int, count: int) -> Ints:
     return np.unique(np.linspace(0, total - 1, count).round().astype(np.int64))
 
@@ -78,16 +92,14 @@ class GraphPredictor(Predictor):
 
     # Person effects
 
-    def _log_density(self, free: Floats, data: Data | None, points: Floats) -> Floats:
-        """The prior of `points`, a `quadrature.LogDensity`; given `data`, times each person's likelihood."""
+    def _log_density(self, free: Floats, scores: _Repeated | None, points: Floats) -> Floats:
+        """The prior of `points`, a `quadrature.LogDensity`; given `scores`, times their likelihood."""
         sets, nodes, people, _ = points.shape
-        shared, effects = free.repeat(nodes, axis=0), points.reshape(sets * nodes, people, -1).mT
-        values = self._graph.log_prior(shared, effects, data or self._graph.fitted(slice(0)))
-        if data is not None:
-            starts = np.flatnonzero(np.diff(data["person"], prepend=-1))
-            values = values + np.add.reduceat(
-                self._graph.log_likelihood(shared, effects, data), starts, axis=1
-            )
+        effects = np.ascontiguousarray(points.reshape(sets, nodes * people, -1).mT)
+        values = self._graph.log_prior(free, effects, self._graph.fitted(slice(0)))
+        if scores is not None:
+            data, starts = scores[nodes]
+            values = values + np.add.reduceat(self._graph.log_likelihood(free, effects, data), starts, axis=1)
         return values.reshape(sets, nodes, people)
 
     def _prior(self, free: Floats) -> quadrature.Normal:
@@ -296,7 +308,8 @@ class GraphPredictor(Predictor):
             ).T
         middle = np.median(self._free, axis=0, keepdims=True)
         start = quadrature.Normal(*(part.repeat(len(people), axis=1) for part in self._prior(middle)))
-        log_density = partial(self._log_density, middle, data)
+        scores = _Repeated(data)
+        log_density = partial(self._log_density, middle, scores)
         start = start.fitted(log_density, 6, longest=2)
         for _ in range(3):
             start = start.matched(log_density, quadrature.rule(self._n_effects, quadrature.POPULATION))[1]
@@ -307,7 +320,7 @@ class GraphPredictor(Predictor):
             normal = quadrature.Normal(*(part.repeat(len(sets), axis=0) for part in start))
             for _ in range(8):  # A set is done once the nodes were about right for everyone.
                 found, normal, change = normal.matched(
-                    partial(self._log_density, self._free[sets], data), rule
+                    partial(self._log_density, self._free[sets], scores), rule
                 )
                 values[:, sets], again = found.T, change.max(axis=1) > 0.4
                 sets, normal = sets[again], quadrature.Normal(*(part[again] for part in normal))
