@@ -25,7 +25,7 @@ def valuation_blocks(
     rng: np.random.Generator, instrument: Instrument, states: Any, *, per_person: int, people: int
 ) -> Blocks:
     """The design for the argument `states` of `simulate_valuations`."""
-    if isinstance(states, str) or not np.iterable(states):
+    if not pd.api.types.is_list_like(states):
         levels = _random_states(rng, instrument, states, per_person, people)
         return Blocks(levels, _dealt(levels, per_person), None)
     given = list(states.values() if isinstance(states, Mapping) else states)
