@@ -105,6 +105,9 @@ def _states(design: ValuationDesign) -> Iterator[str]:
         yield "Each state departed from the additive model by an independent normal effect."
     if spec.state_effect == "smooth":
         yield "Similar states also shared departures, through Gaussian processes."
+        if spec.state_taper:
+            yield f"Departures shrank toward full health, with severity to the power {spec.state_taper:g}."
+    if "steps" in design.groups:
         yield "The level steps were shrunk toward each other."
     if design.choices is not None:
         yield (

@@ -1,6 +1,7 @@
 """The sections on the models themselves: convergence, coefficients and provenance."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -20,6 +21,7 @@ from hrqlbayes.results.storage import fitted_with
 from hrqlbayes.results.uncertainty import COLUMNS
 
 WORST_TERMS = 3
+_SHARED_LEVELS = re.compile(r"weight_.+|L\d+")
 _SCALES: dict[str | None, list[str]] = {
     "logit": ["Coefficients are on the logit scale."],
     "identity": ["Coefficients are on the scale of the data."],
@@ -112,7 +114,9 @@ def _usable(fit: Any, names: pd.Index) -> tuple[list[str], list[str]]:
             "The intercept and level terms are only in the exported table: without the states' own "
             "departures they do not give the value set."
         )
-        return [name for name in names if name not in _terms(fit)[0]], [note]
+        return [
+            name for name in names if name not in _terms(fit)[0] and not _SHARED_LEVELS.fullmatch(name)
+        ], [note]
     if getattr(fit.spec, "random_effects", None) == "correlated":
         note = "The correlations between respondents' coefficients are in the exported table."
         return [name for name in names if not name.startswith("correlation_")], [note]
@@ -141,7 +145,10 @@ def coefficients(scope: Scope) -> Iterator[Item]:
 
 
 def _options(fit: Any) -> Iterator[str]:
-    for key, value in fit.spec.to_dict().items():
+    options = fit.spec.to_dict()
+    if options.get("state_effect") != "smooth":
+        options.pop("state_taper", None)
+    for key, value in options.items():
         if key == "priors" and isinstance(value, dict) and "borrowed" in value:
             value = value | {"borrowed": value["borrowed"]["source"]}
         if value not in (None, []) and (value is not False or key == "random_effects"):

@@ -191,7 +191,11 @@ def value_set(
     yield from _order(scope, sets)
     yield from _short_tables(sets)
     yield from worked_example(values, table)
-    yield Figure("value_set", f"The decrements and the spread of the values{scope.by_main}.", values.plot)
+    yield Figure(
+        "value_set",
+        f"The loss to each problem alone, and the spread of the values{scope.by_main}.",
+        values.plot,
+    )
     yield ReportTable(
         "value_set", f"Every state{scope.by_main}.", table, table.attrs.get("notes", ()), on_page=False
     )
