@@ -8,13 +8,13 @@ from hrqlbayes.results.base_fit import BaseFit
 
 
 def _kind(fit: BaseFit) -> tuple[str, str]:
-    if fit.design.effects:
+    if fit.definition.effect_names:
         return "subject-specific", (
             f"for one {fit.data.person_kind}, or two with the same random effects. "
             "Population-averaged odds ratios lie closer to 1"
         )
-    if "cluster" in fit.design.groups:
-        return "cluster-specific", "within one cluster. Population-averaged odds ratios lie closer to 1"
+    if fit.definition.has_random_effects:
+        return "cluster-specific", "within one cluster or group. Population-averaged odds ratios lie closer to 1"
     return "population-averaged", "between groups of people, not for any one person"
 
 
@@ -36,17 +36,20 @@ def odds_ratios(fit: BaseFit) -> pd.DataFrame:
     >>> list(hb.beta_gee(hb.load_example("stroke")).odds_ratios().columns)
     ['estimate', 'lower', 'upper']
     """
-    if fit.design.family.link != "logit":
+    if fit.definition.link is None:
+        raise ModelError("A custom model has no known link, so no odds ratios. Its coefficients are in summary().")
+    if fit.definition.link != "logit":
         raise ModelError(
             "A linear model has no odds ratios: its coefficients in summary() are differences in score. "
             "Use beta_regression or beta_gee."
         )
-    table = fit.uncertainty.table(fit.parameters.beta.T, pd.Index(fit.design.terms, name="term"))
+    coefficients = fit.definition.coefficients(fit.parameters).T
+    table = fit.uncertainty.table(coefficients, pd.Index(fit.inputs.terms, name="term"))
     with np.errstate(over="ignore"):
         table = table.drop(index="Intercept", columns="sd").apply(np.exp)
     kind, meaning = _kind(fit)
     notes = [f"The ratios are {kind}: they compare the odds μ / (1 − μ) of the mean score {meaning}."]
-    if fit.design.family.cut_names:
+    if fit.definition.point_masses.any():
         notes = [
             "In the ordered beta, exp(β) is no odds ratio of the mean score. It is the ratio of μ / (1 − μ) "
             "for the mean μ of the scores between the bounds, and also the odds ratio of scoring above the "

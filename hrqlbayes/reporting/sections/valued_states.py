@@ -66,6 +66,8 @@ def valued_states(scope: Scope) -> Iterator[Item]:
     caption = (
         "Mean values by severity: as observed, with 95% intervals, and as predicted for the same states."
     )
+    if any(fit.inputs.censored_below is not None for fit in scope.fits.values()):
+        caption += " A censored model predicts the censored mean here, which lies above its value set."
     yield ReportTable("severity", caption, severity, on_page=False)
     yield Figure("severity", caption, partial(_plot_severity, severity, scope))
     caption = (
