@@ -35,6 +35,8 @@ class Settings(NamedTuple):
     """Integrate the standard normal part of the density exactly, so that steps can be long."""
     short: bool = False
     """End each path after about half a turn of a standard normal, which is all that such a density needs."""
+    longest_step: float = 1.25
+    """An exact step near π would only flip the signs, and be accepted every time."""
 
 
 class Callbacks(NamedTuple):
@@ -74,8 +76,11 @@ def _extension() -> Any:
 
 
 def _options(settings: Settings) -> dict[str, Any]:
-    # An exact step near π would only flip the signs, and be accepted every time.
-    options = {"target_accept": settings.target_accept, "initial_step": 0.5, "max_step_size": 1.25}
+    options = {
+        "target_accept": settings.target_accept,
+        "initial_step": 0.5,
+        "max_step_size": settings.longest_step,
+    }
     options |= {"exact_normal_trajectory": True} if settings.exact_normal else {}
     # Without `mindepth`, a trial step longer than the path gives an empty path, which ends all adaptation.
     return options | ({"target_integration_time": 3.0, "mindepth": 1} if settings.short else {})

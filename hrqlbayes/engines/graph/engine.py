@@ -48,6 +48,7 @@ class GraphEngine[P](Engine[P]):
         self.size, self.effects_shape = reader.size, reader.effects_shape
         self._rough: laplace.RoughNormal
         self._near: Floats | None = None
+        self._diverged = False
         #: The shared parameters of each chain of the last attempt.
         self._drawn: dict[int, Floats] = {}
 
@@ -69,20 +70,24 @@ class GraphEngine[P](Engine[P]):
     def prepare(self, settings: nuts.Settings, attempt: int) -> nuts.Settings:
         density, weights = self._density, self._weights
         with np.errstate(all="ignore"):
-            if attempt:
+            if attempt == 2:
                 drawn = np.concatenate([self._drawn[seed] for seed in sorted(self._drawn)])
                 self._map = laplace.from_draws(density, weights, self._rough, drawn)
-            else:
+            elif not attempt:
                 self._rough = laplace.rough_normal(density, weights, self._near)
                 self._map = laplace.approximate(density, weights, self._rough)
         self._drawn = {}
-        return settings
+        if attempt == 1 and not self._diverged:  # Longer paths serve better than shorter steps.
+            return settings._replace(target_accept=0.85, thin=3)
+        return settings._replace(longest_step=0.85)
 
     def run_chain(self, chain: Chain) -> tuple[Floats, dict[str, Any]]:
         callbacks, seed = self._map.callbacks(self._density, self._weights), int(chain.rng.integers(2**63))
         trace = nuts.run(callbacks, chain.settings, seed, chain.stop, chain.progress)
         shared, effects = np.split(trace.values, [callbacks.shared], axis=1)
         self._drawn[seed] = shared.copy()
+        if trace.statistics["diverging"].any():
+            self._diverged = True
         x, graph = np.empty((len(shared), self.size)), self._density.graph
         for block in blocks(len(x), self._density.size // 16):
             own = effects[block].reshape(len(x[block]), graph.n_effects, graph.people)
