@@ -1,4 +1,4 @@
-"""How often the 95% intervals of the answers hold the truth, with the default priors and settings."""
+"""How often a model's own 95% intervals hold the truth where that model is true, with default priors."""
 
 import warnings
 import zlib
@@ -60,7 +60,7 @@ def _fit(study: Any, scenario: Scenario, method: str, seed: int) -> Any:
 
 
 def _state_answers(fit: Any, truth: Any) -> Iterator[tuple[str, pd.DataFrame, Any]]:
-    table = fit.value_set().table.iloc[1:]  # Full health is 1 by definition.
+    table = fit.value_set(robust=False).table.iloc[1:]  # Full health is 1 by definition.
     valued = table.index.isin(fit.data.frame["state"])
     for name, rows in (("valued states", table[valued]), ("unvalued states", table[~valued])):
         yield name, rows, truth.means(rows.index).to_numpy()
@@ -69,9 +69,17 @@ def _state_answers(fit: Any, truth: Any) -> Iterator[tuple[str, pd.DataFrame, An
 def _trial_answers(fit: Any, truth: Any) -> Iterator[tuple[str, pd.DataFrame, Any]]:
     last, difference = fit.data.visits[-1], "treatment - control"
     control, treatment = truth.means()[last]
-    yield "last mean, control", fit.adjusted_means(by={"time": [last], "arm": ["control"]}), control
-    yield "last contrast", fit.contrast("arm", by={"time": [last]}), treatment - control
-    yield "QALY difference", fit.qalys(by="arm").table.loc[[difference]], truth.qalys()[difference]
+    yield (
+        "last mean, control",
+        fit.adjusted_means(by={"time": [last], "arm": ["control"]}, robust=False),
+        control,
+    )
+    yield "last contrast", fit.contrast("arm", by={"time": [last]}, robust=False), treatment - control
+    yield (
+        "QALY difference",
+        fit.qalys(by="arm", robust=False).table.loc[[difference]],
+        truth.qalys()[difference],
+    )
 
 
 def _replicate(scenario: Scenario, seed: int) -> list[dict[str, Any]]:

@@ -60,18 +60,51 @@ class ScoreTruth(Printable):
         return pd.Series(np.ravel(values), index=index, name=name)
 
     def means(self) -> pd.Series:
-        """The population mean among the living by time and arm, over the ages and sexes of all enrolled."""
+        """The population mean among the living by time and arm, over the ages and sexes of all enrolled.
+
+        Returns
+        -------
+        Series
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> len(hb.simulate_scores(utility=True, costs=1000, seed=1).truth.means())
+        8
+        """
         visits = zip(self._predictors, self._sds, strict=True)
         return self._by_visit(
             [self._outcome.population_mean(e, self._offsets, sd) for e, sd in visits], "mean"
         )
 
     def alive(self) -> pd.Series:
-        """The chance of being alive, by time and arm."""
+        """The chance of being alive, by time and arm.
+
+        Returns
+        -------
+        Series
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> len(hb.simulate_scores(utility=True, costs=1000, seed=1).truth.alive())
+        8
+        """
         return self._by_visit(self._alive, "alive")
 
     def qalys(self) -> pd.Series:
-        """Undiscounted QALYs by arm, and their difference: the area under `alive` times `means`."""
+        """Undiscounted QALYs by arm, and their difference: the area under `alive` times `means`.
+
+        Returns
+        -------
+        Series
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> len(hb.simulate_scores(utility=True, costs=1000, seed=1).truth.qalys())
+        3
+        """
         if self._years_per_unit is None:
             raise ModelError("QALYs need a simulation with utility=True and a time_unit.")
         # Between visits the mean is a straight line, and survival is exponential.
@@ -83,7 +116,18 @@ class ScoreTruth(Printable):
         return _with_difference(areas, "qalys")
 
     def costs(self) -> pd.Series:
-        """Undiscounted costs after baseline by arm, and their difference. They accrue while people live."""
+        """Undiscounted costs after baseline by arm, and their difference. They accrue while people live.
+
+        Returns
+        -------
+        Series
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> len(hb.simulate_scores(utility=True, costs=1000, seed=1).truth.costs())
+        3
+        """
         if self._costs is None:
             raise ModelError("This simulation has no costs. Give costs=.")
         lived = np.trapezoid(np.geomspace(self._alive[:-1], self._alive[1:], 501), dx=1 / 500, axis=0)

@@ -220,7 +220,7 @@ def maximize(
 def _secant(information: Floats, step: Floats, fall: Floats) -> Floats:
     """The BFGS update by an earlier step. It matters where the structure is far from the true covariance."""
     expected = information @ step
-    if not 0.2 < (step @ fall) / (step @ expected) < 5:
+    if not 0.2 * (step @ expected) < step @ fall < 5 * (step @ expected):
         return information
     return (
         information + np.outer(fall, fall) / (step @ fall) - np.outer(expected, expected) / (step @ expected)

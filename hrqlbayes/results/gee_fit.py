@@ -130,8 +130,26 @@ class GEEFit(ScoreAnswers, WaldFit):
         errors = np.sqrt(np.diag(self._solution.model_covariance))
         return pd.Series(errors, pd.Index(self.inputs.terms, name="term"), name="model_based_se")
 
-    def summary(self) -> pd.DataFrame:
-        """By term: the estimate, its sandwich standard error (`sd`) and a 95% interval; then the `scale`."""
+    def summary(self, *, robust: bool = False) -> pd.DataFrame:
+        """The estimate of each parameter.
+
+        Parameters
+        ----------
+        robust : bool
+            It changes nothing: a GEE's standard errors are always the sandwich's.
+
+        Returns
+        -------
+        DataFrame
+            By term: the estimate, its standard error (`sd`) and a 95% interval; then the `scale`.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> hb.beta_gee(hb.load_example("trial")).summary().index[-1]
+        'scale'
+        """
+        check_choice("robust", robust, True, False)
         table = self.uncertainty.table(self.parameters.beta.T, pd.Index(self.inputs.terms, name="term"))
         scale = pd.DataFrame({"estimate": [self.scale]}, pd.Index(["scale"], name="term"))
         return self.annotate(pd.concat([table, scale]))

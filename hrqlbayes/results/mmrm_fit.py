@@ -107,8 +107,26 @@ class MMRMFit(ScoreAnswers, WaldFit):
     def title(self) -> str:
         return f"{self.definition.title}, by {'REML' if self.reml else 'ML'}"
 
-    def summary(self) -> pd.DataFrame:
-        """By term: the estimate, its standard error (`sd`) and a 95% interval."""
+    def summary(self, *, robust: bool = False) -> pd.DataFrame:
+        """The estimate of each parameter.
+
+        Parameters
+        ----------
+        robust : bool
+            Give sandwich SDs and intervals over people, which hold even where the covariance is wrong.
+
+        Returns
+        -------
+        DataFrame
+            By term: the estimate, its standard error (`sd`) and a 95% interval.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> model = hb.linear_regression(hb.load_example("trial"), covariance="ar1")
+        >>> model.maximize(reml=True).summary().index[-1]
+        'correlation'
+        """
         index, values = (
             pd.Index(self.definition.names, name="term"),
             self.definition.reported(self.parameters).T,
@@ -120,7 +138,7 @@ class MMRMFit(ScoreAnswers, WaldFit):
             (slice(first + sds, None), (-1.0, 1.0)),
         ):
             table.iloc[rows] = self.uncertainty.summarise(values[rows], within)
-        return self.annotate(table)
+        return self._summary(table, robust)
 
     @property
     def model_based_se(self) -> pd.Series:

@@ -49,6 +49,14 @@ def test_complete_data_give_the_exact_t_test():
     assert_allclose(fit.tests()["df"], 12, rtol=1e-4)
 
 
+def test_the_sandwich_of_complete_data_is_that_of_the_raw_means():
+    study = trials.study("unequal-arms", seed=2, people=400, dropout=False)
+    fit = hb.linear_regression(study, covariance="ar1").maximize()
+    wide = study.frame.pivot(index=["arm", "subject"], columns="time", values="score")
+    expected = np.hypot(*(wide[12] - wide[0]).groupby("arm").sem())
+    assert fit.summary(robust=True)["sd"].iloc[7] == pytest.approx(expected, rel=0.02)
+
+
 def test_reml_of_a_random_intercept(study):
     fit = hb.linear_regression(study, covariates="age + time").maximize(reml=True)
     expected = smf.mixedlm("score ~ age + time", study.frame.dropna(subset="score"), groups="subject").fit(

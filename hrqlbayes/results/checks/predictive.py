@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 REPLICATES, BINS = 1000, 20
 #: The chance that a true model fails on any statistic.
 _LEVEL = 0.05
+#: A smaller gap between cumulative shares is no misfit: the rounding of scores alone can give it.
+_LEAST_GAP = 0.05
 _WORDS = {
     "mean": "the mean",
     "sd": "the SD",
@@ -101,6 +103,7 @@ class PredictiveCheck(Printable):
             panel.set_subplotspec(panel.get_gridspec()[panel.get_subplotspec().rowspan.start, :])
             _by_visit(panel, pd.DataFrame(self.by_visit.xs(kind)))
             panel.set_ylabel("SD" if kind == "sd" else kind.capitalize())
+            panel.set_xlabel("Visits" if kind == "correlation" else "Visit")
         legend_above(panels.mark_unconverged(figure, self), *axes[0, 0].get_legend_handles_labels())
         return figure
 
@@ -164,8 +167,17 @@ def _judged(table: pd.DataFrame, statistics: int) -> pd.DataFrame:
     return table.assign(misfit=rare & far)
 
 
-def _verdict(table: pd.DataFrame, by_visit: pd.DataFrame | None) -> str:
+def _shape_gap(observed: Floats, replicated: Floats) -> float:
+    """The largest gap between the cumulative shares of the bins, if it is beyond chance; else 0."""
+    expected = replicated.mean(axis=1, keepdims=True)
+    gap, by_chance = (np.abs(np.cumsum(own - expected, axis=0)).max(axis=0) for own in (observed, replicated))
+    return float(gap[0]) if gap[0] > max(_LEAST_GAP, np.quantile(by_chance, 0.995)) else 0.0
+
+
+def _misfits(table: pd.DataFrame, by_visit: pd.DataFrame | None, gap: float) -> list[str]:
     missed = [f"{_WORDS[str(name)]} ({_figures(row)})" for name, row in table[table["misfit"]].iterrows()]
+    if gap:
+        missed.append(f"the shape of the histogram (cumulative shares differ by up to {gap:.0%})")
     if by_visit is not None:
         for kind, own in by_visit[by_visit["misfit"]].groupby("statistic", sort=False):
             _, arm, visit = worst = ((own["observed"] - own["estimate"]).abs() / own["sd"]).idxmax()
@@ -173,10 +185,14 @@ def _verdict(table: pd.DataFrame, by_visit: pd.DataFrame | None) -> str:
             where += "" if arm == "all" else f" in {arm}"
             share = f"{len(own)} of the {len(by_visit.xs(kind))}"
             missed.append(f"{share} {_BY_VISIT[kind]} (worst at {where}: {_figures(own.loc[worst])})")
+    return missed
+
+
+def _verdict(missed: list[str], *, repeated: bool) -> str:
     if not missed:
         return "The model reproduces these statistics."
     verdict = f"The model does not reproduce {'; '.join(missed)}."
-    if by_visit is not None:
+    if repeated:
         verdict += " Its own answers may therefore be wrong; robust answers do not rest on these features."
     return Caveat(verdict, FAILED_CHECK)
 
@@ -247,13 +263,13 @@ def predictive_check(fit: BaseFit, *, seed: int = 0) -> PredictiveCheck:
         statistics += len(by_visit)
         by_visit = _judged(by_visit, statistics)
     table = _judged(table, statistics)
-    passed = not (table["misfit"].any() or (by_visit is not None and by_visit["misfit"].any()))
-    verdict = _verdict(table, by_visit)
+    missed = _misfits(table, by_visit, _shape_gap(observed[-BINS:], replicated[-BINS:]))
+    verdict = _verdict(missed, repeated=visits is not None)
     return PredictiveCheck(
         table=fit.annotate(table),
         by_visit=by_visit,
         histogram=_compared(observed[-BINS:], replicated[-BINS:], centres),
-        passed=passed,
+        passed=not missed,
         verdict=verdict,
-        caveats=tuple(fit.caveats) if passed else (verdict, *fit.caveats),
+        caveats=(verdict, *fit.caveats) if missed else tuple(fit.caveats),
     )
