@@ -124,7 +124,8 @@ def with_notes(table: pd.DataFrame | pd.Series, notes: Sequence[str]) -> Any:
     if not notes:
         return table
     if isinstance(table, Estimates) and table._source is not None:
-        noted: Any = with_draws(table, table._joint(0))
+        noted: Any = Estimates(table)
+        object.__setattr__(noted, "_source", table._source)
     else:
         noted = NotedTable(table) if table.ndim == 2 else NotedSeries(table)
     noted.attrs = {**table.attrs, "notes": list(dict.fromkeys([*table.attrs.get("notes", ()), *notes]))}

@@ -5,12 +5,13 @@ takes its conditional mean, and the variance is the frequentist one, as in Wolbe
 Stat 21:1246). Their jackknife is replaced by its first-order form, each person's influence.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
-from hrqlbayes._types import Floats
+from hrqlbayes._types import Floats, Ints
 from hrqlbayes.errors import ModelError
 from hrqlbayes.results.scores.correction import Correction
 from hrqlbayes.results.scores.enrolled import MAX_SCHEDULED, When
@@ -24,6 +25,30 @@ _WORDS = {
     "copy_reference": "are treated as if they had always been in",
     "copy_increments": "keep their gain so far and then change like",
 }
+
+
+class _Effects(NamedTuple):
+    leavers: Ints
+    #: By leaver and visit: the treatment effect, and its derivatives in the coefficients.
+    values: Floats
+    columns: Floats
+
+
+_known: WeakKeyDictionary[Correction, _Effects] = WeakKeyDictionary()
+
+
+def _treatment_effects(correction: Correction, leavers: Ints) -> _Effects:
+    enrolled, visits = correction.enrolled, correction.visits
+    when = enrolled.at(np.repeat(visits, len(leavers)))
+    people = enrolled.dated(pd.concat([enrolled.covariates(visit).iloc[leavers] for visit in visits]), when)
+    values = np.zeros((len(enrolled.labels), len(leavers)))
+    columns = np.zeros((*values.shape, len(enrolled.inputs.terms)))
+    for sign, frame in (1, people), (-1, correction.in_reference_arm(people, when)):
+        rows = correction.rows(frame, when)
+        means, slopes = correction.marginal.mean(rows)
+        values[visits] += sign * means.reshape(values[visits].shape)
+        columns[visits] += sign * (slopes[:, None] * rows.X).reshape(columns[visits].shape)
+    return _Effects(leavers, values.T, columns.swapaxes(0, 1))
 
 
 class Departures:
@@ -47,19 +72,10 @@ class Departures:
             )
         arm = groups_of(enrolled, {enrolled.arm: list(enrolled.arms)})
         self._survival = Survival.of(enrolled, arm, len(enrolled.arms), deaths_traced)
-        leaves = enrolled.countable() & (arm > 0) & (enrolled.last_seen < enrolled.visits[-1])
-        self._leavers = np.flatnonzero(leaves)
-        #: By leaver and visit: the treatment effect, and its columns.
-        self._effects = np.zeros((len(self._leavers), len(enrolled.labels)))
-        self._columns = np.zeros((*self._effects.shape, len(enrolled.inputs.terms)))
-        for visit in correction.visits:
-            when = enrolled.at(np.full(len(self._leavers), visit))
-            people = enrolled.dated(enrolled.covariates(visit)[leaves], when)
-            for sign, frame in (1, people), (-1, correction.in_reference_arm(people, when)):
-                rows = correction.rows(frame, when)
-                means, slopes = correction.marginal.mean(rows)
-                self._effects[:, visit] += sign * means
-                self._columns[:, visit] += sign * slopes[:, None] * rows.X
+        if correction not in _known:
+            leaves = enrolled.countable() & (arm > 0) & (enrolled.last_seen < enrolled.visits[-1])
+            _known[correction] = _treatment_effects(correction, np.flatnonzero(leaves))
+        self._leavers, self._effects, self._columns = _known[correction]
         self.description = (
             f"After their last score the living {_WORDS[assumption]} {label(enrolled.arms[0])}; a skipped "
             "visit is missing at random. The variance is the frequentist one, as from a jackknife, and "

@@ -181,7 +181,7 @@ class Enrolled:
     def covariates(self, visit: int) -> pd.DataFrame:
         """The `free` variables, a row for each person, with NaN for one that is never known."""
         if not self.changing:
-            return self._filled.iloc[self.first_row]
+            return self._first_covariates
         so_far = np.bincount(self.person[self.visit <= visit], minlength=len(self.ids))
         return self._filled.iloc[self.first_row + np.maximum(so_far - 1, 0)]
 
@@ -194,11 +194,15 @@ class Enrolled:
 
     def countable(self, given: Collection[str] = ()) -> Bools:
         """Who has every covariate that is not given."""
-        return self._known[self.free(given)].to_numpy(bool).all(axis=1)
+        return self._known[:, [name not in given for name in self._filled.columns]].all(axis=1)
 
     @cached_property
-    def _known(self) -> pd.DataFrame:
-        return self._filled.iloc[self.first_row].notna()
+    def _known(self) -> Bools:
+        return self._first_covariates.notna().to_numpy(bool)
+
+    @cached_property
+    def _first_covariates(self) -> pd.DataFrame:
+        return self._filled.iloc[self.first_row]
 
     @property
     def varies(self) -> bool:
