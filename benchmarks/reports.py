@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import hrqlbayes as hb
+from benchmarks.runner import CORES
 from benchmarks.worker import timed
 from hrqlbayes.data.instruments import get_instrument
 
@@ -30,16 +31,23 @@ def _study(states: int) -> Any:
     return hb.read_valuations(pd.DataFrame(table), instrument=instrument, bounds=(-1, 1))
 
 
-def smooth(study: str, path: str, states: int, timed_folds: int | None = None) -> Iterator[dict[str, Any]]:
-    """The default report of a smooth fit. With `timed_folds`, its cross-validation is scaled from so many."""
+def _model(states: int) -> Any:
     warnings.simplefilter("ignore", hb.HrqlWarning)
-    fit = hb.linear_regression(_study(states), monotone=True, state_effect="smooth").sample(seed=1)
+    return hb.linear_regression(_study(states), monotone=True, state_effect="smooth")
+
+
+def smooth(study: str, path: str, states: int) -> Iterator[dict[str, Any]]:
+    """The default report of a smooth fit."""
+    fit = _model(states).sample(seed=1)
     with tempfile.TemporaryDirectory() as folder:
-        page = Path(folder) / "report.html"
-        if timed_folds is None:
-            yield {"seconds": timed(hb.report, fit, page)[1]}
-            return
-        valued = fit.data.frame["state"].unique()
-        _, folds = timed(fit.cross_validate, only=valued[:timed_folds].tolist())
-        _, rest = timed(hb.report, fit, page, validation=False)
-        yield {"seconds": rest + folds * min(RELEASED_FOLDS, len(valued)) / timed_folds}
+        yield {"seconds": timed(hb.report, fit, Path(folder) / "report.html")[1]}
+
+
+def released_refits(study: str, path: str, states: int) -> Iterator[dict[str, Any]]:
+    """The refits of the released report, scaled from one on each core. The rest of its time is left out.
+
+    A refit starts afresh, so the fit that it is called on can be a token one.
+    """
+    fit = _model(states).sample(seed=1, chains=1, tune=1, draws=4)
+    some = fit.data.frame["state"].unique()[:CORES].tolist()
+    yield {"seconds": timed(fit.cross_validate, only=some)[1] * RELEASED_FOLDS / len(some)}

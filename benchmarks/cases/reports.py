@@ -8,12 +8,12 @@ from benchmarks.table import Row
 
 def smooth_report(runner: Runner) -> Iterator[Row]:
     states = 120 if runner.quick else 860
-    folds = None if runner.thorough else max(CORES, 2)
     ours = runner.python("reports.smooth", "smooth", path="", states=states)
-    theirs = runner.released("reports.smooth", "smooth", path="", states=states, timed_folds=folds)
+    baseline = "reports.smooth" if runner.thorough else "reports.released_refits"
+    theirs = runner.released(baseline, "smooth", path="", states=states)
     note = "We predict every state left out; the baseline predicts 100."
-    if folds:
-        note += f" Its time is scaled from {folds} of those refits."
+    if not runner.thorough:
+        note += f" Its time is that of its refits alone, scaled from {CORES}."
     yield Row(
         f"Report of a smooth model with {states} valued states",
         ours,
