@@ -20,6 +20,7 @@ nav:
       - priors.md
       - methods.md
       - papers.md
+      - sources.md
       - file-format.md
   - Evidence:
       - validation.md

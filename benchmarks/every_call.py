@@ -45,6 +45,7 @@ class Timer:
         self.study = study
         #: By a method's name or title, the arguments that it needs.
         self.arguments = arguments
+        self.options: dict[str, dict[str, Any]] = {}
         self.seconds: dict[tuple[str, str], float] = {}
         self.reached: set[Any] = set()
         self.failures: list[str] = []
@@ -73,7 +74,7 @@ class Timer:
                 continue
             arguments = self.arguments.get(public.title(entry), self.arguments.get(method, ()))
             try:
-                result = self.time(f"{name}.{method}", call, *arguments)
+                result = self.time(f"{name}.{method}", call, *arguments, **self.options.get(method, {}))
             except hb.ModelError:  # It does not apply to this fit.
                 continue
             except Exception as error:  # One fault should not cost the other timings.
@@ -184,6 +185,7 @@ def scores(timer: Timer, people: int) -> None:
     made.frame.to_csv("data.csv", index=False)
     study = timer.call("read_scores", "data.csv", **SCORES)
     timer.arguments |= {"exclude": ("no_baseline",), "contrast": ("arm",)}
+    timer.options["cross_validate"] = {"folds": 10}
     timer.methods("study", study)
     model = timer.call("beta_regression", study)
     timer.methods("model", model, skipped=("sample", "maximize"))
