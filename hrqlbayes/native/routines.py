@@ -61,7 +61,7 @@ class Packed:
         kinds = _fields(table.__class__)
         words = list(table)
         for position, (kind, value) in enumerate(zip(kinds, table, strict=True)):
-            if kind not in (int, float):
+            if kind is not int and kind is not float:
                 if value.dtype != kind.__metadata__[0] or not value.flags.c_contiguous:
                     raise TypeError(f"{table._fields[position]} has the wrong type or is not contiguous")
                 words[position] = value.ctypes.data

@@ -10,13 +10,16 @@ import numpy as np
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays, consecutive
 from hrqlbayes.engines.compiled.collapsed import CollapsedLikelihood, collapses
-from hrqlbayes.engines.compiled.kernels import transport
+from hrqlbayes.engines.compiled.kernels import joint, transport
 from hrqlbayes.engines.compiled.laplace import approximate, reverse_cholesky
 from hrqlbayes.engines.compiled.likelihood import KernelChain, Likelihood, Workspace, likelihood_chain
 from hrqlbayes.engines.compiled.prior import Prior
 from hrqlbayes.engines.compiled.rows import RowLikelihood
 from hrqlbayes.engines.compiled.start import starting_values
 from hrqlbayes.native.routines import Call
+
+#: The most coefficients that `kernels.joint` takes, since its cost grows with their cube.
+_MOST_JOINT = 128
 
 
 def _rotate(matrix: Floats, bases: list[Floats], start: int = 0) -> Floats:
@@ -93,6 +96,30 @@ def _noise(factor: Floats, information: Floats, first: int, spans: list[slice], 
     return noise / scales**2
 
 
+def _joint_conditional(by_turn: dict[str, Any], factor: Floats, spans: list[slice]) -> dict[str, Any] | None:
+    """The constant fields of `joint.Joint` for all groups but the last, if they are several and not too large."""
+    if len(spans) < 3 or spans[-1].start - spans[0].start > _MOST_JOINT:
+        return None
+    own, last, centre = slice(spans[0].start, spans[-1].start), spans[-1], by_turn["centre"]
+    precision, sds = factor[own, own].T @ factor[own, own], centre[by_turn["scale_at"][own]]
+    values, vectors = np.linalg.eigh(precision * np.outer(sds, sds))
+    information = (vectors * np.maximum(values - 1, 0)) @ vectors.T / np.outer(sds, sds)
+    # The share of that information which the last group's variance governs, averaged over the directions.
+    later_scale = by_turn["scale_at"][last.start]
+    response = np.linalg.solve(factor[last, last], factor[last, own]) @ np.linalg.inv(factor[own, own])
+    share = np.sum(response**2) / centre[later_scale] ** 2 / max(np.sum(1 - 1 / np.maximum(values, 1)), 1e-9)
+    return {
+        "n": len(sds),
+        "first": own.start,
+        "later_scale": later_scale,
+        "noise": min(share, 0.999) / centre[later_scale] ** 2,
+        "information": information,
+        "linear_term": precision @ centre[own],
+        "coupling": factor[own, own].T @ factor[own, : own.start],
+        **{name: by_turn[name] for name in ("order", "scale_at", "centre")},
+    }
+
+
 class Target:
     """What the chains of one fit share: the likelihood, the prior and the change of variables.
 
@@ -124,14 +151,16 @@ class Target:
             self._bases = [outer @ inner for outer, inner in zip(self._bases, bases, strict=True)]
             self.likelihood.reparametrise(problem, lambda matrix: _rotate(matrix, bases))
         self._rotated, self._prior = problem, prior
-        self._map = self._conditionals(mean, precision)
+        order, spans = _draw_order(problem, prior)
+        factor = reverse_cholesky(precision[np.ix_(order, order)])
+        self._map = self._conditionals(mean, factor)
+        self._joint = _joint_conditional(self._map, factor, spans)
 
-    def _conditionals(self, mean: Floats, precision: Floats) -> dict[str, Any]:
+    def _conditionals(self, mean: Floats, factor: Floats) -> dict[str, Any]:
         """The constant fields of `transport.Map`."""
         layout, (order, spans) = self._rotated.layout, _draw_order(self._rotated, self._prior)
         link = self._prior.link(mean, order, layout.coefficients)
         mean = mean[order]
-        factor = reverse_cholesky(precision[np.ix_(order, order)])
         diagonal = np.diag(factor)
         own = diagonal**2
         scale_at, linear_term, coupled = np.full(len(mean), -1), np.zeros(len(mean)), np.arange(len(mean))
@@ -140,7 +169,6 @@ class Target:
             own[span] = np.maximum(own[span] - mean[at] ** -2, 0)
             coupled[span] = span.start  # A group's directions are independent of each other.
         return {
-            "size": len(mean),
             "first_scale": layout.scales.start,
             "scales": len(spans),
             "order": order,
@@ -158,27 +186,36 @@ class Target:
             "width": link.width,
         }
 
+    @property
+    def follows_groups(self) -> bool:
+        """Whether the change of variables keeps up with the SDs of the groups, so that short paths will do."""
+        return len(self.problem.groups) < 2 or self._joint is not None
+
+    def _transport(self, work: Workspace) -> tuple[list[Call], list[Call]]:
+        """The calls from `z` to the shared parameters, and those that carry the gradient back."""
+        size = work.shared
+        arrays: dict[str, Any] = {name: getattr(work, name) for name in ("z", "d_z", "x", "d_x", "total")}
+        arrays |= {"deviation": np.zeros(size), "d_deviation": np.zeros(size)}
+        whole = transport.Map(first=0, stop=size, **self._map, **arrays, kept=np.zeros(5 * size))
+        steps: list[tuple[Any, Any]] = [(transport, whole)]
+        if self._joint is not None:
+            n = self._joint["n"]
+            scratch = ("inverse_pivots", "factors", "row", "mean", "d_linear", "d_diagonal")
+            arrays |= {name: np.zeros(n) for name in scratch}
+            table = joint.Joint(**self._joint, **arrays, root=np.zeros((n, n)))
+            before, after = whole._replace(stop=table.first), whole._replace(first=table.first + n)
+            steps = [(transport, before), (joint, table), (transport, after)]
+        there = [Call(kernels.forward, table) for kernels, table in steps]
+        return there, [Call(kernels.backward, table) for kernels, table in reversed(steps)]
+
     def chain(self) -> tuple[Workspace, KernelChain]:
         """Fresh work arrays, with the calls that fill them from their `z`."""
         problem = self._rotated
         work = Workspace(problem, self.likelihood.personal)
-        table = transport.Map(
-            **self._map,
-            z=work.z,
-            d_z=work.d_z,
-            x=work.x,
-            d_x=work.d_x,
-            total=work.total,
-            deviation=np.zeros(problem.size),
-            d_deviation=np.zeros(problem.size),
-            kept=np.zeros(5 * problem.size),
-        )
+        there, back = self._transport(work)
         steps = likelihood_chain(problem, self.likelihood, work)
         prior = self._prior.calls(work.x, work.d_x, work.total, problem.layout.log_theta)
-        return work, KernelChain(
-            [Call(transport.forward, table), *steps.effects],
-            [*steps.density, *prior, Call(transport.backward, table)],
-        )
+        return work, KernelChain([*there, *steps.effects], [*steps.density, *prior, *back])
 
     def shared(self, values: Floats, rng: np.random.Generator) -> Floats:
         """Draws of the problem's own parameters. Directions that nothing bears on come from their prior."""

@@ -38,7 +38,7 @@ class CompiledEngine(Engine[Parameters]):
         # A further attempt is centred where the last one's chains ended, in case the search went astray.
         centre = np.median(np.concatenate(self._latest), axis=0) if attempt else None
         self._target, self._latest = Target(self._problem, self._prior, centre), []
-        if len(self._problem.groups) > 1:  # Their SDs trade off along curved ridges.
+        if not self._target.follows_groups:  # Their SDs trade off along curved ridges.
             return settings._replace(short=False, target_accept=max(settings.target_accept, 0.88))
         return settings
 

@@ -18,7 +18,9 @@ from hrqlbayes.native.routines import Doubles, Longs, run
 
 
 class Map(NamedTuple):
-    size: int
+    first: int
+    stop: int
+    """The turns that this table covers. The one that starts at 0 also starts the log-density afresh."""
     first_scale: int
     scales: int
     order: Longs
@@ -51,8 +53,8 @@ class Map(NamedTuple):
 
 def forward(table: Any) -> None:
     t = table[0]
-    log_density, jacobian = 0.0, 1.0
-    for j in range(t.size):
+    log_density, jacobian = t.total[0] if t.first else 0.0, 1.0
+    for j in range(t.first, t.stop):
         at = t.scale_at[j]
         prior, attenuation = 1 / (t.x[at] * t.x[at]) if at >= 0 else 0.0, 1.0
         if t.scales and j >= t.first_scale + t.scales:
@@ -88,7 +90,7 @@ def forward(table: Any) -> None:
 
 def backward(table: Any) -> None:
     t = table[0]
-    for j in range(t.size - 1, -1, -1):
+    for j in range(t.stop - 1, t.first - 1, -1):
         at, sd, mean, attenuation = t.scale_at[j], t.kept[5 * j], t.kept[5 * j + 1], t.kept[5 * j + 4]
         prior = 1 / (t.x[at] * t.x[at]) if at >= 0 else 0.0
         x = t.x[t.order[j]]
