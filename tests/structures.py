@@ -47,6 +47,11 @@ def weighted_scores(**options):
     )
 
 
+def few_states():
+    options = {"family": "linear", "bounds": (-1, 1), "sigma": 0.6, "censored_below": -1}
+    return hb.simulate_valuations("EQ-5D-3L", people=70, states=14, states_per_person=14, seed=4, **options)
+
+
 def borrowed():
     earlier = hb.simulate_valuations("EQ-5D-3L", people=60, family="linear", seed=5)
     return hb.borrow(linear(earlier).sample(seed=1), discount=0.5)
@@ -95,6 +100,8 @@ STRUCTURES = {
         dispersion="severity",
         covariates="sex",
     ),
+    "few cells": lambda: linear(few_states(), censored_below=-1, covariates="sex", dispersion="severity"),
+    "few cells, smooth scale": lambda: linear(few_states(), censored_below=-1, state_effect="smooth", random_effects="scale", merge_levels={name: [2, 3] for name in ("MO", "SC", "UA")}),
     "groups": lambda: beta(survey(False), groups=["interviewer", "wave"], boundary=0.005),
     "weighted linear": lambda: linear(survey(), groups=["interviewer"]),
     "weighted, no effects": lambda: linear(survey(), random_effects=False, censored_below=-1),

@@ -47,7 +47,7 @@ def _data_sets(model: Any, generative: Generative, rng: np.random.Generator) -> 
     while True:
         drawn = import_pymc().draw(variables, _BATCH, random_seed=rng, mode="FAST_COMPILE")
         values = {variable.name: array for variable, array in zip(variables, drawn, strict=True)}
-        for name in model.design.groups:
+        for name in model.definition.design.groups:
             values[f"{name}_effect"] = values[f"sd_{name}"][:, None] * values[f"{name}_z"]
         for k, (y, chose_a) in enumerate(zip(*generative.simulate(values, rng), strict=True)):
             if generative.usable(y):
@@ -77,7 +77,7 @@ def _ranks(generative: Generative, data: DataSet) -> dict[str, Any]:
     if "state_effect" in posterior:
         own = data.truth["sd_state"] * rng.normal()
         truth["unvalued state"] = generative.state_predictor(data.truth, _UNVALUED)[0] + own
-        draws["unvalued state"] = fit.design.states.predictor(_UNVALUED, fit.parameters)[0, ::THIN]
+        draws["unvalued state"] = fit.definition.design.states.predictor(_UNVALUED, fit.parameters)[0, ::THIN]
     # A random fraction turns a uniform rank into an exactly uniform number between 0 and 1.
     ranks = {name: (np.sum(own < truth[name]) + rng.random()) / (len(own) + 1) for name, own in draws.items()}
     return ranks | {"retried": len(fit.attempts) > 1, "converged": checks.converged}
@@ -86,7 +86,7 @@ def _ranks(generative: Generative, data: DataSet) -> dict[str, Any]:
 def calibrate(name: str, data_sets: int, jobs: int = 1) -> pd.DataFrame:
     """A row for each data set: each quantity's rank from 0 to 1, `retried` and `converged`."""
     model = _template(CASES[name])
-    generative = Generative(CASES[name], model.design)
+    generative = Generative(CASES[name], model.definition.design)
     source = _data_sets(model, generative, np.random.default_rng(zlib.crc32(name.encode())))
     tasks = [delayed(_ranks)(generative, data) for data in islice(source, data_sets)]
     return pd.DataFrame(Parallel(jobs)(tasks))

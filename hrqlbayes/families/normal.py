@@ -12,7 +12,7 @@ from hrqlbayes.native.routines import inline
 
 
 @inline
-def _normal_tail(z: float) -> tuple[float, float]:
+def normal_tail(z: float) -> tuple[float, float]:
     """log Φ(z) and its derivative."""
     log_density, ratio = -0.5 * z * z - HALF_LOG_TWO_PI, mills_ratio(abs(z))
     density = exp(clip(log_density, 700.0))
@@ -47,7 +47,7 @@ def normal_rows(table: Any) -> None:
             r = int(t.v[k])
             t.scratch[t.n + k] = (t.u[r] - t.eta[at + r]) * t.scratch[r]
         for k in range(censored):
-            t.scratch[2 * t.n + k], t.scratch[3 * t.n + k] = _normal_tail(t.scratch[t.n + k])
+            t.scratch[2 * t.n + k], t.scratch[3 * t.n + k] = normal_tail(t.scratch[t.n + k])
         for k in range(censored):
             r, hazard = int(t.v[k]), t.scratch[3 * t.n + k]
             t.log_density[at + r] = t.scratch[2 * t.n + k]

@@ -7,7 +7,7 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from hrqlbayes.native.routines import Doubles, inline
+from hrqlbayes.native.routines import Doubles, Longs, inline
 
 HALF_LOG_TWO_PI = 0.9189385332046728
 _LOG_TWO = 0.6931471805599453
@@ -129,7 +129,33 @@ def dot(a: Doubles, a_start: int, b: Doubles, b_start: int, n: int) -> float:
     return result
 
 
+@_reduction
+def indexed_sums(
+    a: Doubles, b: Doubles, index: Longs, weights: Doubles, start: int, stop: int
+) -> tuple[float, float, float]:
+    """Over a run of `index`: the sums of a times `weights`, of a, and of b."""
+    weighted, of_a, of_b = 0.0, 0.0, 0.0
+    for r in range(start, stop):
+        weighted += a[index[r]] * weights[r]
+        of_a += a[index[r]]
+        of_b += b[index[r]]
+    return weighted, of_a, of_b
+
+
 @inline
 def add_scaled(out: Doubles, out_start: int, scale: float, values: Doubles, start: int, n: int) -> None:
     for i in range(n):
         out[out_start + i] += scale * values[start + i]
+
+
+@inline
+def add_rows(out: Doubles, factors: Doubles, matrix: Doubles, rows: int, width: int) -> None:
+    """Add multiples of the first rows of a matrix, four at a time, which spares loads and stores of `out`."""
+    for j in range(0, rows - 3, 4):
+        a, b, c, d = factors[j], factors[j + 1], factors[j + 2], factors[j + 3]
+        for k in range(width):
+            at = j * width + k
+            pair = a * matrix[at] + b * matrix[at + width]
+            out[k] += pair + (c * matrix[at + 2 * width] + d * matrix[at + 3 * width])
+    for j in range(rows - rows % 4, rows):
+        add_scaled(out, 0, factors[j], matrix, j * width, width)

@@ -79,7 +79,7 @@ def test_a_flat_prior_gives_the_exact_t_posterior():
         "sigma": {"dist": "InverseGamma", "alpha": 1e-9, "beta": 1e-9, "on": "square"},
     }
     model = linear(study, random_effects=False, priors=flat)
-    table, x, y = model.sample(seed=1).summary().drop("sigma"), model.design.problem.design(), model.design.y
+    table, x, y = model.sample(seed=1).summary().drop("sigma"), model.definition.design.problem.design(), model.definition.design.y
     estimate, (squares,), *_ = np.linalg.lstsq(x, y)
     df = len(y) - x.shape[1]
     sd = stats.t(df, scale=np.sqrt(np.diag(np.linalg.inv(x.T @ x)) * squares / df)).std()
@@ -89,7 +89,7 @@ def test_a_flat_prior_gives_the_exact_t_posterior():
 
 def test_a_linear_models_person_effects_follow_their_exact_conditional():
     fit = STRUCTURES["smooth"]().sample(seed=1)
-    design, p = fit.design, fit.parameters
+    design, p = fit.definition.design, fit.parameters
     sums = np.zeros((len(design.people), len(p)))
     np.add.at(sums, design.person, design.y[:, None] - design.fitted_predictor(p, slice(None)))
     variance = np.exp(2 * p.dispersion[:, 0])

@@ -9,7 +9,7 @@ from tests.structures import STRUCTURES
 
 @pytest.mark.parametrize("name", STRUCTURES)
 def test_gradient_agrees_with_finite_differences(name):
-    design = STRUCTURES[name]().design
+    design = STRUCTURES[name]().definition.design
     work, steps = Target(design.problem, sampler_prior(prior_blocks(design))).chain()
     evaluate = chain([*steps.effects, *steps.density])
 

@@ -42,30 +42,30 @@ def test_a_row_without_a_covariate_is_dropped_and_its_person_stays():
     frame.loc[3, "age"] = np.nan
     fit = linear(reread(frame), covariates="age").sample(seed=1)
     assert fit.dropped[["row", "reason"]].values.tolist() == [[3, "no age"]]
-    assert len(fit.design.people) == 40
+    assert len(fit.definition.design.people) == 40
     assert "1 row dropped" in repr(fit)
 
 
 def test_the_ordered_beta_has_a_cutpoint_only_for_an_occupied_bound():
-    assert not [name for name in beta(scores()).design.names if "cut" in name]
-    assert [name for name in beta(scores(cutpoints=(None, 3))).design.names if "cut" in name] == ["cut_upper"]
+    assert not [name for name in beta(scores()).definition.design.names if "cut" in name]
+    assert [name for name in beta(scores(cutpoints=(None, 3))).definition.design.names if "cut" in name] == ["cut_upper"]
 
 
 def test_shifts_use_the_declared_bounds():
     study = scores(cutpoints=(-1, 3), bounds=(0, 100))
-    raw = beta(study).design.y
+    raw = beta(study).definition.design.y
     np.testing.assert_allclose(
-        beta(study, boundary=0.01).design.y, np.select([raw == 0, raw == 100], [1, 99], raw)
+        beta(study, boundary=0.01).definition.design.y, np.select([raw == 0, raw == 100], [1, 99], raw)
     )
     np.testing.assert_allclose(
-        beta(study, boundary="compress").design.y, (raw * (len(raw) - 1) + 50) / len(raw)
+        beta(study, boundary="compress").definition.design.y, (raw * (len(raw) - 1) + 50) / len(raw)
     )
 
 
 @pytest.mark.parametrize("merge", [{"MO": [2, 3], "SC": [1, 2]}, [["MO2", "MO3"], ["SC1", "SC2"]]])
 def test_merged_levels_share_a_term(merge):
     model = linear(valuations(), merge_levels=merge)
-    assert model.design.terms[:4] == ("Intercept", "MO2_3", "SC3", "UA2")
+    assert model.definition.design.terms[:4] == ("Intercept", "MO2_3", "SC3", "UA2")
     values = model.maximize().predict(["21111", "31111", "32111"])["estimate"]
     assert values.nunique() == 1
 

@@ -55,7 +55,7 @@ def test_the_default_prior_on_predictions_ignores_units_and_reference_levels():
     ]
     covariances = []
     for study in studies:
-        design = beta(study, covariates="age * sex").design
+        design = beta(study, covariates="age * sex").definition.design
         prior, at = sampler_prior(prior_blocks(design)), design.problem.layout.coefficients
         used = prior.rows[:, at].any(axis=1)
         sd = np.array([density.parameters["sigma"] for density in prior.densities])[used]
@@ -70,7 +70,7 @@ def test_the_monotone_prior_on_the_worst_state_ignores_the_number_of_steps(instr
 
     model = linear(hb.simulate_valuations(instrument, seed=1), monotone=True)
     draws = pm.draw(model.to_pymc()["beta"], 2000, random_seed=1, mode="FAST_COMPILE")
-    worst = model.design.states.coding.matrix(np.array([model.data.instrument.levels]))[0]
+    worst = model.definition.design.states.coding.matrix(np.array([model.data.instrument.levels]))[0]
     assert stats.kstest(-draws[:, 1:] @ worst, stats.halfnorm(0, 1.5).cdf).pvalue > 0.001
 
 

@@ -192,6 +192,13 @@ class ModelArrays:
         """The transposed design matrix times one value a row."""
         return np.concatenate([np.bincount(p.index, values, len(p.matrix)) @ p.matrix for p in self.parts])
 
+    def cells(self) -> Ints:
+        """A number for each row, from 0, that the rows with the same design and dispersion share."""
+        cell = np.zeros(len(self.y), dtype=np.int64)
+        for part in (*self.parts, self.dispersion):
+            cell = np.unique(cell * len(part.matrix) + part.index, return_inverse=True)[1]
+        return cell
+
     def blocks(self, size: int) -> Iterator[slice]:
         """Runs of about `size` rows that never split a person."""
         starts = np.unique(np.searchsorted(self.person, self.person[:: max(size, 1)]))

@@ -36,7 +36,11 @@ def _inside(x: Floats, lower: Floats, upper: Floats, margin: Floats) -> Floats:
 def _positive(matrix: Floats, units: Floats, floor: float) -> Floats:
     """The matrix with its eigenvalues, measured in `units`, made positive and at least `floor`."""
     scale = np.outer(units, units)
-    values, vectors = np.linalg.eigh((matrix + matrix.T) * scale / 2)
+    scaled = (matrix + matrix.T) * scale / 2
+    with contextlib.suppress(np.linalg.LinAlgError):  # Most often they are, and this shows it far sooner.
+        np.linalg.cholesky(scaled - floor * np.eye(len(scaled)))
+        return scaled / scale
+    values, vectors = np.linalg.eigh(scaled)
     return (vectors * np.maximum(np.abs(values), floor)) @ vectors.T / scale
 
 

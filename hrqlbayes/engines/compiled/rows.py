@@ -63,6 +63,15 @@ class RowLikelihood:
     ) -> tuple[Call, Call]:
         return linear.product(IndexedMatrix(part.matrix, part.index[self._rows]), x, d_x, out, d_out, offset)
 
+    def _predictor(self, work: Workspace, eta: Floats, d_eta: Floats) -> list[tuple[Call, Call]]:
+        """For each part, the call that adds it to the predictor and the one that carries the gradient back."""
+        parts = self._problem.parts
+        products: list[tuple[Call, Call]] = []
+        for part, at in zip(parts, consecutive([part.width for part in parts]), strict=True):
+            offset = None if products else self._problem.offset
+            products.append(self._product(part, work.multipliers[at], work.d_multipliers[at], eta, d_eta, offset))
+        return products
+
     def steps(self, work: Workspace) -> KernelChain:
         problem, layout, n = self._problem, self._problem.layout, len(self._y)
         x, d_x = work.x, work.d_x
@@ -71,11 +80,7 @@ class RowLikelihood:
         kernel = problem.family.bind(self._y, np.zeros((1, n)), log_dispersion, x[None, layout.cuts])
         rows: Rows = kernel.table
 
-        products: list[tuple[Call, Call]] = []
-        for part, at in zip(problem.parts, consecutive([part.width for part in problem.parts]), strict=True):
-            multipliers = work.multipliers[at], work.d_multipliers[at]
-            offset = None if products else problem.offset
-            products.append(self._product(part, *multipliers, rows.eta, rows.d_eta, offset))
+        products = self._predictor(work, rows.eta, rows.d_eta)
         totals = [(rows.log_density, work.total)]
         totals += [(rows.d_cuts[k], d_x[layout.cuts][k:]) for k in range(rows.n_cuts)]
         if varying:

@@ -9,6 +9,7 @@ import numpy as np
 
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.engines.compiled.arrays import IndexedMatrix, ModelArrays, consecutive
+from hrqlbayes.engines.compiled.cells import CellLikelihood, has_few_cells
 from hrqlbayes.engines.compiled.collapsed import CollapsedLikelihood, collapses
 from hrqlbayes.engines.compiled.kernels import joint, transport
 from hrqlbayes.engines.compiled.laplace import approximate, reverse_cholesky
@@ -18,8 +19,6 @@ from hrqlbayes.engines.compiled.rows import RowLikelihood
 from hrqlbayes.engines.compiled.start import starting_values
 from hrqlbayes.native.routines import Call
 
-#: The most coefficients that `kernels.joint` takes, since its cost grows with their cube.
-_MOST_JOINT = 128
 
 
 def _rotate(matrix: Floats, bases: list[Floats], start: int = 0) -> Floats:
@@ -96,10 +95,8 @@ def _noise(factor: Floats, information: Floats, first: int, spans: list[slice], 
     return noise / scales**2
 
 
-def _joint_conditional(by_turn: dict[str, Any], factor: Floats, spans: list[slice]) -> dict[str, Any] | None:
-    """The constant fields of `joint.Joint` for all groups but the last, if they are several and not too large."""
-    if len(spans) < 3 or spans[-1].start - spans[0].start > _MOST_JOINT:
-        return None
+def _joint_conditional(by_turn: dict[str, Any], factor: Floats, spans: list[slice]) -> dict[str, Any]:
+    """The constant fields of `joint.Joint`, for all groups but the last."""
     own, last, centre = slice(spans[0].start, spans[-1].start), spans[-1], by_turn["centre"]
     precision, sds = factor[own, own].T @ factor[own, own], centre[by_turn["scale_at"][own]]
     values, vectors = np.linalg.eigh(precision * np.outer(sds, sds))
@@ -120,6 +117,19 @@ def _joint_conditional(by_turn: dict[str, Any], factor: Floats, spans: list[slic
     }
 
 
+def _likelihood(problem: ModelArrays, effects: Floats) -> Likelihood:
+    """The fastest way that serves this model."""
+    if collapses(problem):
+        return CollapsedLikelihood(problem)
+    return CellLikelihood(problem, effects) if has_few_cells(problem) else RowLikelihood(problem, effects)
+
+
+def _joint_pays(problem: ModelArrays, likelihood: Likelihood) -> bool:
+    """`kernels.joint` halves the steps a draw, and costs the cube of its size: so the rest must cost more."""
+    rest = problem.size**2 + (10 * len(problem.y) if likelihood.personal else 0)
+    return len(problem.groups) > 2 and sum(problem.groups[:-1]) ** 3 < 4 * rest
+
+
 class Target:
     """What the chains of one fit share: the likelihood, the prior and the change of variables.
 
@@ -134,9 +144,7 @@ class Target:
         start, effects = starting_values(problem)
         if centre is not None:
             start = _rotate(centre, self._bases, problem.layout.coefficients.start) if self._bases else centre
-        self.likelihood: Likelihood = (
-            CollapsedLikelihood(problem) if collapses(problem) else RowLikelihood(problem, effects)
-        )
+        self.likelihood = _likelihood(problem, effects)
         mean, precision = approximate(problem, prior, self.likelihood, start, stay=centre is not None)
         if problem.groups:
             bases, first = (
@@ -154,7 +162,7 @@ class Target:
         order, spans = _draw_order(problem, prior)
         factor = reverse_cholesky(precision[np.ix_(order, order)])
         self._map = self._conditionals(mean, factor)
-        self._joint = _joint_conditional(self._map, factor, spans)
+        self._joint = _joint_conditional(self._map, factor, spans) if _joint_pays(problem, self.likelihood) else None
 
     def _conditionals(self, mean: Floats, factor: Floats) -> dict[str, Any]:
         """The constant fields of `transport.Map`."""

@@ -10,7 +10,7 @@ a follows the SD of the one group that comes later. With K' K = Λ⁻¹ and K lo
 import math
 from typing import Any, NamedTuple
 
-from hrqlbayes.native.arithmetic import add_scaled, dot
+from hrqlbayes.native.arithmetic import add_rows, add_scaled, dot
 from hrqlbayes.native.routines import Doubles, Longs, inline
 
 
@@ -56,18 +56,6 @@ def _prior_precision(t: Joint, j: int) -> float:
 
 
 @inline
-def _add_rows(t: Joint, out: Doubles, factors: Doubles, count: int) -> None:
-    """Add multiples of the first rows of `root`, four at a time, which spares loads and stores of `out`."""
-    n, rows = t.n, t.root
-    for j in range(0, count - 3, 4):
-        a, b, c, d, at = factors[j], factors[j + 1], factors[j + 2], factors[j + 3], j * n
-        for k in range(n):
-            out[k] += a * rows[at + k] + b * rows[at + n + k] + c * rows[at + 2 * n + k] + d * rows[at + 3 * n + k]
-    for j in range(count - count % 4, count):
-        add_scaled(out, 0, factors[j], rows, j * n, n)
-
-
-@inline
 def _factorise(t: Joint, attenuation: float) -> None:
     """Gaussian elimination of [Λ, I] in one square: a row holds I's part up to the diagonal, then Λ's."""
     n = t.n
@@ -79,7 +67,7 @@ def _factorise(t: Joint, attenuation: float) -> None:
             pivot += t.factors[j] * above
         for k in range(n):
             t.row[k] = attenuation * t.information[a * n + k] if k > a else 0.0
-        _add_rows(t, t.row, t.factors, a)
+        add_rows(t.row, t.factors, t.root, a, n)
         t.row[a], t.inverse_pivots[a] = 1.0, 1 / pivot
         for k in range(n):
             t.root[a * n + k] = t.row[k]
@@ -93,7 +81,7 @@ def _factorise(t: Joint, attenuation: float) -> None:
 def _transposed_times(t: Joint, out: Doubles, values: Doubles) -> None:
     for k in range(t.n):
         out[k] = 0.0
-    _add_rows(t, out, values, t.n)
+    add_rows(out, values, t.root, t.n, t.n)
 
 
 def forward(table: Any) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from hrqlbayes._types import Floats
 from hrqlbayes.engines.compiled.arrays import IndexedMatrix
-from hrqlbayes.native.arithmetic import add_scaled, dot
+from hrqlbayes.native.arithmetic import add_rows, dot
 from hrqlbayes.native.routines import Call, Doubles, Longs, inline
 
 
@@ -42,8 +42,8 @@ def scatter(table: Any) -> None:
         t.by_cell[4 * t.index[r] + (r & 3)] += t.d_out[r]
     for cell in range(t.cells):
         at = 4 * cell
-        slope = (t.by_cell[at] + t.by_cell[at + 1]) + (t.by_cell[at + 2] + t.by_cell[at + 3])
-        add_scaled(t.d_coefficients, 0, slope, t.matrix, cell * t.width, t.width)
+        t.by_cell[cell] = (t.by_cell[at] + t.by_cell[at + 1]) + (t.by_cell[at + 2] + t.by_cell[at + 3])
+    add_rows(t.d_coefficients, t.by_cell, t.matrix, t.cells, t.width)
 
 
 def product(
