@@ -79,7 +79,11 @@ def test_a_flat_prior_gives_the_exact_t_posterior():
         "sigma": {"dist": "InverseGamma", "alpha": 1e-9, "beta": 1e-9, "on": "square"},
     }
     model = linear(study, random_effects=False, priors=flat)
-    table, x, y = model.sample(seed=1).summary().drop("sigma"), model.definition.design.problem.design(), model.definition.design.y
+    table, x, y = (
+        model.sample(seed=1).summary().drop("sigma"),
+        model.definition.design.problem.design(),
+        model.definition.design.y,
+    )
     estimate, (squares,), *_ = np.linalg.lstsq(x, y)
     df = len(y) - x.shape[1]
     sd = stats.t(df, scale=np.sqrt(np.diag(np.linalg.inv(x.T @ x)) * squares / df)).std()

@@ -38,17 +38,20 @@ def test_an_empty_cell_is_not_estimable():
 
 
 def test_a_row_without_a_covariate_is_dropped_and_its_person_stays():
-    frame = valuations().frame.astype({"age": float})
-    frame.loc[3, "age"] = np.nan
-    fit = linear(reread(frame), covariates="age").sample(seed=1)
-    assert fit.dropped[["row", "reason"]].values.tolist() == [[3, "no age"]]
+    frame = valuations().frame
+    frame["order"] = np.arange(len(frame)) % 7.0
+    frame.loc[3, "order"] = np.nan
+    fit = linear(reread(frame), covariates="order").sample(seed=1)
+    assert fit.dropped[["row", "reason"]].values.tolist() == [[3, "no order"]]
     assert len(fit.definition.design.people) == 40
     assert "1 row dropped" in repr(fit)
 
 
 def test_the_ordered_beta_has_a_cutpoint_only_for_an_occupied_bound():
     assert not [name for name in beta(scores()).definition.design.names if "cut" in name]
-    assert [name for name in beta(scores(cutpoints=(None, 3))).definition.design.names if "cut" in name] == ["cut_upper"]
+    assert [name for name in beta(scores(cutpoints=(None, 3))).definition.design.names if "cut" in name] == [
+        "cut_upper"
+    ]
 
 
 def test_shifts_use_the_declared_bounds():

@@ -34,7 +34,11 @@ def test_posterior_agrees_with_pm_sample(name):
         1500, chains=4, model=model.to_pymc(), random_seed=1, progressbar=False, nuts=options
     ).posterior
     names = [name for name in ours.data_vars if name in theirs]
-    assert {"beta", model.definition.design.family.dispersion_name, *model.definition.design.person_names} <= set(names)
+    assert {
+        "beta",
+        model.definition.design.family.dispersion_name,
+        *model.definition.design.person_names,
+    } <= set(names)
     (a, error_a), (b, error_b) = (moments(quantities(posterior, names)) for posterior in (ours, theirs))
     # Up to 250 comparisons: 4.5 standard errors fail by chance in under 1 run of 500.
     assert np.abs((a - b) / np.hypot(error_a, error_b)).max() < 4.5

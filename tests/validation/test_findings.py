@@ -13,7 +13,9 @@ def test_the_search_finds_a_sigma_that_is_small_beside_the_person_effects():
     case, rng, sigma = CASES["linear"], np.random.default_rng(0), 0.06
     for _ in range(20):
         own = rng.normal(0, 0.3, 20)[case.layout.person]
-        design = case.model(rng.normal(0.7 - case.layout.columns["severity"] + own, sigma), []).definition.design
+        design = case.model(
+            rng.normal(0.7 - case.layout.columns["severity"] + own, sigma), []
+        ).definition.design
         problem, prior = design.problem, sampler_prior(prior_blocks(design))
         found = approximate(problem, prior, CollapsedLikelihood(problem), starting_values(problem)[0])
         assert abs(found.mean[0] - np.log(sigma)) < 0.5  # Its standard error is 0.075.

@@ -67,16 +67,18 @@ class CellLikelihood(RowLikelihood):
     def _product(
         self, part: IndexedMatrix, x: Floats, d_x: Floats, out: Floats, d_out: Floats, offset: float | None
     ) -> tuple[Call, Call]:
-        return linear.product(IndexedMatrix(part.matrix, part.index[self._of_cell]), x, d_x, out, d_out, offset)
+        return linear.product(
+            IndexedMatrix(part.matrix, part.index[self._of_cell]), x, d_x, out, d_out, offset
+        )
 
     def steps(self, work: Workspace) -> KernelChain:
         problem, layout, own = self._problem, self._problem.layout, slice(work.shared, None)
         by_cell = (*_BY_CELL, *(f"d_{name}" for name in _BY_CELL), "inverse_sigma")
+        arrays = {name: np.zeros(len(self._of_cell) + 1) for name in by_cell}
+        arrays |= {name: np.zeros(problem.n_people) for name in _BY_PERSON}
+        arrays |= {name: np.zeros(len(self._censored)) for name in ("standardised", "log_tail", "hazard")}
         table = cells.Cells(
-            **self._constants,
-            **{name: np.zeros(len(self._of_cell) + 1) for name in by_cell},
-            **{name: np.zeros(problem.n_people) for name in _BY_PERSON},
-            **{name: np.zeros(len(self._censored)) for name in ("standardised", "log_tail", "hazard")},
+            **(self._constants | arrays),
             z=work.z[own],
             d_z=work.d_z[own],
             b=work.values[own],
@@ -93,4 +95,6 @@ class CellLikelihood(RowLikelihood):
             multipliers = work.multipliers, work.d_multipliers
             products.append(self._product(problem.scaled, *multipliers, table.loading, table.d_loading, 0.0))
         there, back = zip(*products, strict=True)
-        return KernelChain([*there, Call(cells.place_effects, table)], [Call(cells.normal_cells, table), *back])
+        return KernelChain(
+            [*there, Call(cells.place_effects, table)], [Call(cells.normal_cells, table), *back]
+        )

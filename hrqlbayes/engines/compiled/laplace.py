@@ -93,8 +93,7 @@ class _Search:
         self.likelihood.approximate(x)
         middle = self.gradients(x[None])[0]
         up, down = self.gradients(x + steps), self.gradients(x - steps)
-        gradient = middle.copy()
-        gradient[self.top] += ((up + down) / 2 - middle)[self.rest, self.top].sum(axis=0)
+        gradient = middle + ((up + down) / 2 - middle)[self.rest].sum(axis=0)
         if self.likelihood.personal:
             gradient += (
                 sum(self.gradients(x[None], sign * self._signs)[0] for sign in (-1.0, 1.0)) / 2 - middle

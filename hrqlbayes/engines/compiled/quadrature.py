@@ -219,11 +219,17 @@ def person_log_likelihood(
         density = problem.family.evaluate(problem.y, eta, log_dispersion, cuts).log_density
         return np.add.reduceat(density, np.flatnonzero(np.diff(problem.person, prepend=-1)), axis=1)
     draws = _Draws(eta, log_dispersion, cuts, covariance_root(person_parameters), loadings)
-    counts = np.full(problem.n_people, nodes) if nodes else _nodes_needed(problem, draws.telling())
     result = np.empty((len(eta), problem.n_people))
+    closed = gaussian_people(problem) & (problem.effects == 1)
+    if closed.any():
+        result[:] = _normal_people(problem, draws)
+    if closed.all():
+        return result
+    counts = np.full(problem.n_people, nodes) if nodes else _nodes_needed(problem, draws.telling())
+    counts[closed] = 0
     # With enough nodes the integral hardly depends on where they are centred.
     tolerance = 1e-6 if nodes else 0.5
-    for count in np.unique(counts).tolist():
+    for count in np.unique(counts[~closed]).tolist():
         for block in blocks(problem, 1024, np.flatnonzero(counts == count)):
             start: Floats = np.zeros((problem.effects, 1, len(block.people)))
             start = block.centre(draws.given(block, slice(1)), start, tolerance).mode
@@ -260,6 +266,25 @@ class _Draws(NamedTuple):
         return _Draws(
             self.eta[chosen], self.log_dispersion[chosen], self.cuts[chosen], self.root[chosen], scaled
         )
+
+
+def _normal_people(problem: ModelArrays, draws: _Draws) -> Floats:
+    """The closed form for uncensored normal scores with one effect, shape (draws, people)."""
+    starts = np.flatnonzero(np.diff(problem.person, prepend=-1))
+
+    def total(values: Floats) -> Floats:
+        if values.shape[1] == 1:
+            return values * np.bincount(problem.person)
+        return np.add.reduceat(values, starts, axis=1)
+
+    unit = np.exp(-draws.log_dispersion)
+    residuals = (problem.y - draws.eta) * unit
+    loadings = unit * draws.root[:, 0]
+    if draws.scaled is not None:
+        loadings = loadings * draws.scaled
+    information = total(loadings**2)
+    squares = total(residuals**2) - total(loadings * residuals) ** 2 / (1 + information)
+    return -0.5 * (squares + np.log1p(information)) - total(draws.log_dispersion + 0.5 * np.log(2 * np.pi))
 
 
 def _nodes_needed(problem: ModelArrays, draws: _Draws) -> Ints:

@@ -64,12 +64,14 @@ class RowLikelihood:
         return linear.product(IndexedMatrix(part.matrix, part.index[self._rows]), x, d_x, out, d_out, offset)
 
     def _predictor(self, work: Workspace, eta: Floats, d_eta: Floats) -> list[tuple[Call, Call]]:
-        """For each part, the call that adds it to the predictor and the one that carries the gradient back."""
+        """For each part, a call that adds it to the predictor and one that carries the gradient back."""
         parts = self._problem.parts
         products: list[tuple[Call, Call]] = []
         for part, at in zip(parts, consecutive([part.width for part in parts]), strict=True):
             offset = None if products else self._problem.offset
-            products.append(self._product(part, work.multipliers[at], work.d_multipliers[at], eta, d_eta, offset))
+            products.append(
+                self._product(part, work.multipliers[at], work.d_multipliers[at], eta, d_eta, offset)
+            )
         return products
 
     def steps(self, work: Workspace) -> KernelChain:

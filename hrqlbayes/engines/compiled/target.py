@@ -20,7 +20,6 @@ from hrqlbayes.engines.compiled.start import starting_values
 from hrqlbayes.native.routines import Call
 
 
-
 def _rotate(matrix: Floats, bases: list[Floats], start: int = 0) -> Floats:
     """The matrix with each group's columns, from `start` on, multiplied by that group's basis."""
     spans = consecutive([len(basis) for basis in bases], start)
@@ -162,7 +161,9 @@ class Target:
         order, spans = _draw_order(problem, prior)
         factor = reverse_cholesky(precision[np.ix_(order, order)])
         self._map = self._conditionals(mean, factor)
-        self._joint = _joint_conditional(self._map, factor, spans) if _joint_pays(problem, self.likelihood) else None
+        self._joint = (
+            _joint_conditional(self._map, factor, spans) if _joint_pays(problem, self.likelihood) else None
+        )
 
     def _conditionals(self, mean: Floats, factor: Floats) -> dict[str, Any]:
         """The constant fields of `transport.Map`."""
@@ -196,7 +197,7 @@ class Target:
 
     @property
     def follows_groups(self) -> bool:
-        """Whether the change of variables keeps up with the SDs of the groups, so that short paths will do."""
+        """Whether the change of variables keeps up with the groups' SDs, so that short paths will do."""
         return len(self.problem.groups) < 2 or self._joint is not None
 
     def _transport(self, work: Workspace) -> tuple[list[Call], list[Call]]:

@@ -102,7 +102,9 @@ def place_effects(table: Any) -> None:
 def _censored_rows(t: Cells) -> None:
     for q in range(t.censored):
         c = t.censored_cell[q]
-        t.standardised[q] = (t.limit - t.eta[c] - t.loading[c] * t.b[t.censored_person[q]]) * t.inverse_sigma[c]
+        t.standardised[q] = (t.limit - t.eta[c] - t.loading[c] * t.b[t.censored_person[q]]) * t.inverse_sigma[
+            c
+        ]
     for q in range(t.censored):
         t.log_tail[q], t.hazard[q] = normal_tail(t.standardised[q])
     t.total[0] += total(t.log_tail, 0, t.censored)
@@ -142,7 +144,9 @@ def normal_cells(table: Any) -> None:
     _people(t)
     for c in range(t.cells):
         start, stop = t.cell_starts[c], t.cell_starts[c + 1]
-        by_y, by_h, t.d_information[c] = indexed_sums(t.h, t.precision, t.person_by_cell, t.y_by_cell, start, stop)
+        by_y, by_h, t.d_information[c] = indexed_sums(
+            t.h, t.precision, t.person_by_cell, t.y_by_cell, start, stop
+        )
         count, gap, precision = stop - start, t.mean[c] - t.eta[c], t.inverse_sigma[c] ** 2
         squares = precision * (t.squares[c] + count * gap * gap)
         t.total[0] -= 0.5 * squares + count * (t.log_sigma[c] + HALF_LOG_TWO_PI)
