@@ -74,11 +74,13 @@ class CellLikelihood(RowLikelihood):
     def steps(self, work: Workspace) -> KernelChain:
         problem, layout, own = self._problem, self._problem.layout, slice(work.shared, None)
         by_cell = (*_BY_CELL, *(f"d_{name}" for name in _BY_CELL), "inverse_sigma")
-        arrays = {name: np.zeros(len(self._of_cell) + 1) for name in by_cell}
+        arrays: dict[str, Any] = self._constants | {
+            name: np.zeros(len(self._of_cell) + 1) for name in by_cell
+        }
         arrays |= {name: np.zeros(problem.n_people) for name in _BY_PERSON}
         arrays |= {name: np.zeros(len(self._censored)) for name in ("standardised", "log_tail", "hazard")}
         table = cells.Cells(
-            **(self._constants | arrays),
+            **arrays,
             z=work.z[own],
             d_z=work.d_z[own],
             b=work.values[own],

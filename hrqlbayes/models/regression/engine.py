@@ -40,7 +40,8 @@ class CompiledEngine(Engine[Parameters]):
         self._target, self._latest = Target(self._problem, self._prior, centre), []
         if not self._target.follows_groups:  # Their SDs trade off along curved ridges.
             return settings._replace(short=False, target_accept=max(settings.target_accept, 0.88))
-        return settings
+        # Where no SD has a long tail to cross, shorter steps give the best tail ESS.
+        return settings if self._problem.groups else settings._replace(longest_step=0.85)
 
     def run_chain(self, chain: Chain) -> tuple[Floats, dict[str, Any]]:
         target, seed = self._target, int(chain.rng.integers(2**63))
