@@ -116,7 +116,7 @@ def _validation(scope: Scope, validated: Mapping[str, ChoiceShares]) -> Iterator
     fitted = {name: fit.shares() for name, fit in scope.fits.items()}
     yield from _scores("shares", "Observed against predicted shares of the fitted tasks.", fitted, scope)
     if validated:
-        left_out = in_words(dict.fromkeys(result.left_out for result in validated.values()))
+        left_out = in_words(dict.fromkeys(str(result.left_out) for result in validated.values()))
         yield from _scores(
             "validation", f"Prediction of the choices of left-out {left_out}.", validated, scope
         )
