@@ -34,9 +34,8 @@ def choice_model(
     data : Choices or Valuations
         From `read_choices`, or from `read_valuations` with ``choices=``. Valuations serve only as the anchor.
     random_effects : bool or "correlated"
-        True: each respondent's coefficients are independent normals, as is the log of their scale where there
-        are durations. "correlated" frees their correlations. False: the conditional logit, which `maximize`
-        can fit too.
+        True: each respondent's coefficients are independent normals. "correlated" frees their correlations.
+        False: the conditional logit, which `maximize` can fit too.
     time_preference : {"exponential", "linear", "power"}
         With durations, an option's utility is scale × value × F(years). F discounts at an estimated yearly
         rate, is the years themselves, or is an estimated power of them.

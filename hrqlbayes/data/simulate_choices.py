@@ -127,10 +127,9 @@ def _random_tasks(
             tasks[DURATIONS[j]] = np.where(traded & (side == j), shorter, years[:, j])
     tasks.loc[kind < dead, STATES[options - 1]] = DEAD
     found = Options.of(tasks, instrument)
-    # Tasks without a dominated option come first; a small instrument may have too few of them.
-    tasks = tasks[~found.identical].iloc[
-        np.argsort(found.dominated.any(axis=1)[~found.identical], kind="stable")
-    ]
+    # Tasks with a dominated option come last, unless the instrument is so small that the design needs them.
+    last = found.dominated.any(axis=1) & (instrument.n_states > 50)
+    tasks = tasks[~found.identical].iloc[np.argsort(last[~found.identical], kind="stable")]
     return tasks.iloc[np.arange(n) % len(tasks)].reset_index(drop=True)
 
 
@@ -178,7 +177,7 @@ def simulate_choices(
     correlation : float
         The correlation between any two terms, from 0 to 1.
     sd_log_scale : float
-        The SD between people of the log of the scale.
+        The SD between people of the log of the scale, which the models take to be the same for all.
     discount_rate : float
         The yearly rate at which people discount.
     left_constant : float
@@ -246,7 +245,7 @@ def simulate_choices(
     unit, names = 1.0 if timed else scale, _level_terms(instrument)
     truth = dict(zip(names, unit * mean, strict=True))
     if timed:
-        truth |= {"scale": scale, "discount_rate": discount_rate, "sd_log_scale": sd_log_scale}
+        truth |= {"scale": scale, "discount_rate": discount_rate}
     elif offer.dead.any():
         truth[DEAD] = -scale
     truth |= {

@@ -47,9 +47,15 @@ def test_the_compiled_density_is_the_graphs(name):
     engine, rng = definition.engine(), np.random.default_rng(1)
     density, likelihood = Density(engine.target), engine.target.likelihood
     graph = model.to_pymc()
-    from pymc.model.transform.conditioning import remove_value_transforms
+    logp = graph.compile_logp(jacobian=False, mode="FAST_COMPILE")
 
-    logp = remove_value_transforms(graph).compile_logp(mode="FAST_COMPILE")
+    def unconstrained(rv, value):
+        transform = graph.rvs_to_transforms[rv]
+        return (
+            value
+            if transform is None
+            else transform.forward(value, *rv.owner.inputs).eval(mode="FAST_COMPILE")
+        )
 
     def total(position):
         density.position[:] = position
@@ -76,7 +82,10 @@ def test_the_compiled_density_is_the_graphs(name):
         jacobian = np.linalg.slogdet(slopes(natural, position, slice(layout.size)))[1]
         ours = total(position) + ((own**2).sum() - (z**2).sum()) / 2  # Idle lanes hold nobody.
         named = definition.to_variables(engine.parameters(density.x[None].copy()), None)
-        point = {rv.name: z if rv.name == "z" else named[rv.name][1][0] for rv in graph.free_RVs}
+        point = {
+            graph.rvs_to_values[rv].name: z if rv.name == "z" else unconstrained(rv, named[rv.name][1][0])
+            for rv in graph.free_RVs
+        }
         gaps.append(ours - logp(point) - jacobian)
     np.testing.assert_allclose(gaps, gaps[0], atol=1e-6)
 

@@ -26,9 +26,8 @@ def changed(frame, row, **cells):
 def test_other_layouts_give_the_same_study(pairs):
     expected = hb.read_choices(pairs, instrument=Y).choices
     by_state = pairs.assign(choice=pairs.state_a.where(pairs.choice == "A", pairs.state_b))
-    digits = {
-        code: pairs.state_a // 10 ** (4 - d) % 10 for d, code in enumerate(["MO", "SC", "UA", "PD", "AD"])
-    }
+    codes = ("MO", "SC", "UA", "PD", "AD")
+    digits = {code: pairs.state_a // 10 ** (4 - d) % 10 for d, code in enumerate(codes)}
     for frame, options in [
         (pairs.sample(frac=1, random_state=1).assign(choice=lambda d: d.choice.str.lower()), {}),
         (by_state, {}),

@@ -2,7 +2,8 @@
 
 People come in blocks of `LANES`. A person's *tastes* are the coefficients of the columns; then, with
 durations, the log of the scale and the parameter of time preference; then the constant of the left-hand
-option. The first `varying` of them differ between people: tastes = mean + factor z, with z standard normal.
+option. If `varying` is not 0, the coefficients differ between people:
+tastes = mean + factor z, with z standard normal.
 
 The *rivals* of a task are the options that were not chosen. Without durations a row of `columns` is a rival
 less the chosen option. With durations each option has a row, and the chosen one comes last.
@@ -76,8 +77,9 @@ def _discounted(x: float) -> tuple[float, float]:
 
 @inline
 def _weigh_durations(t: Any) -> None:
-    """F(t) / F(typical t) of each distinct duration, and its derivative in the parameter of F."""
+    """Scale x F(t) / F(typical t) of each distinct duration, and its derivative in the parameter of F."""
     shape = 0.0 if t.time_preference == LINEAR else t.mean[t.terms + 1]
+    scale = exp(clip(t.mean[t.terms], 50.0))
     typical, d_typical = _discounted(shape)
     for k in range(t.durations):
         time = t.duration[k]
@@ -86,7 +88,7 @@ def _weigh_durations(t: Any) -> None:
         else:
             share, d_share = _discounted(shape * time)
             worth, slope = time * share / typical, time * d_share - d_typical
-        t.worth[k], t.d_worth[k] = worth, worth * slope
+        t.worth[k], t.d_worth[k] = scale * worth, scale * worth * slope
 
 
 @inline
@@ -118,9 +120,7 @@ def _back_through_tastes(t: Any, z_at: int, score_at: int) -> None:
 @inline
 def _apply_durations(t: Any, first: int, n: int) -> None:
     """From each option's change in value, each rival's utility less that of the chosen option."""
-    rows, scale_at, chosen = (t.rivals + 1) * n, t.terms * LANES, t.rivals * n
-    for i in range(LANES):
-        t.own[scale_at + i] = exp(clip(t.own[scale_at + i], 50.0))
+    rows, chosen = (t.rivals + 1) * n, t.rivals * n
     for i in range(rows):
         at = t.duration_at[(t.rivals + 1) * first + i]
         t.weight[i], t.d_weight[i] = t.worth[at], t.d_worth[at]
@@ -130,12 +130,12 @@ def _apply_durations(t: Any, first: int, n: int) -> None:
         for i in range(0, n, LANES):
             ours = load(t.weight, chosen + i) * load(t.value, chosen + i)
             theirs = load(t.weight, rival + i) * load(t.value, rival + i)
-            store(t.utility, rival + i, load(t.own, scale_at) * (theirs - ours))
+            store(t.utility, rival + i, theirs - ours)
 
 
 @inline
 def _back_through_durations(t: Any, n: int, score_at: int) -> None:
-    scale, chosen = load(t.own, t.terms * LANES), t.rivals * n
+    chosen = t.rivals * n
     for i in range(0, n, LANES):
         d_chosen = repeat(0.0)
         for rival in range(0, chosen, n):
@@ -143,7 +143,7 @@ def _back_through_durations(t: Any, n: int, score_at: int) -> None:
         store(t.utility, chosen + i, d_chosen)
     d_log_scale = d_shape = repeat(0.0)
     for i in range(0, chosen + n, LANES):
-        d_product = scale * load(t.utility, i)
+        d_product = load(t.utility, i)
         d_value = d_product * load(t.weight, i)
         d_log_scale = d_log_scale + d_value * load(t.value, i)
         d_shape = d_shape + d_product * load(t.value, i) * load(t.d_weight, i)

@@ -69,7 +69,7 @@ class ChoiceDesign:
         self.has_dead = years is None and bool(options.dead.any())
         columns = self._columns(options)
         person, self.people = pd.factorize(tasks["respondent"], sort=True)
-        varying = columns.shape[2] + (years is not None) if spec.random_effects else 0
+        varying = columns.shape[2] if spec.random_effects else 0
         self.arrays = ChoiceArrays(
             columns=columns,
             offered=options.offered,

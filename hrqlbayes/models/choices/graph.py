@@ -59,7 +59,7 @@ def choice_graph(layout: Layout) -> Any:
             means.weights @ x[: means.size] * pt.where(means.multiplier_at >= 0, x[means.multiplier_at], 1.0)
         )
         pm.Deterministic("beta", mean[: len(layout.terms)], dims="term")
-        tastes = mean[None, : arrays.terms + design.has_durations]
+        tastes = mean[None, : arrays.terms]
         if arrays.varying:
             sd = pm.Deterministic("sd", x[means.size :], dims="taste")
             z = pm.Normal("z", dims=("respondent", "taste"))
@@ -67,10 +67,10 @@ def choice_graph(layout: Layout) -> Any:
                 dims = ("taste", "other_taste")
                 z = z @ pm.LKJCorr("correlation_factor", n=arrays.varying, eta=LKJ_CONCENTRATION, dims=dims).T
             tastes = (tastes + sd * z)[arrays.person]
-        utility = (arrays.columns * tastes[:, None, : arrays.terms]).sum(axis=2)
+        utility = (arrays.columns * tastes[:, None]).sum(axis=2)
         if design.has_durations:
             worth = _worth(layout, mean[arrays.terms + 1] if layout.time_name else None)
-            utility = pt.exp(tastes[:, arrays.terms, None]) * worth * (1 + utility)
+            utility = pt.exp(mean[arrays.terms]) * worth * (1 + utility)
         if arrays.left_constant:
             utility = utility + mean[-1] * (np.arange(arrays.offered.shape[1]) == 0)
         if not arrays.offered.all():

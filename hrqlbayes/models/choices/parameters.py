@@ -62,7 +62,6 @@ def _default_priors(design: ChoiceDesign) -> dict[str, Density]:
         LEFT: density("Normal", mu=0.0, sigma=1.0),
         "spreads": density("HalfNormal", sigma=2 * unit),
         f"sd_{DEAD}": density("HalfNormal", sigma=5.0),
-        f"sd_{LOG_SCALE}": density("HalfNormal", sigma=0.5),
     }
 
 
@@ -153,9 +152,7 @@ class Layout:
             values, widths = np.insert(values, n + 1, linear), np.insert(widths, n + 1, 0.05 * unit)
         varying = len(self.varying)
         errors = (np.abs(self.means.jacobian(values)) @ widths)[:varying]
-        sds = errors + 0.2 * np.where(
-            np.array(self.varying) == LOG_SCALE, 1.0, np.abs(self.means(values))[:varying]
-        )
+        sds = errors + 0.2 * np.abs(self.means(values))[:varying]
         return np.r_[values, sds], np.r_[widths, errors]
 
     def coefficients(self, x: Floats) -> Floats:

@@ -19,7 +19,6 @@ _BLOCKS = {
     "dead": "the coefficient of dead",
     "sd_dead": "its SD between respondents",
     "log_scale": "the log of the utility of a typical duration in full health",
-    "sd_log_scale": "the SD of the log of the scale",
     "discount_rate": "the discount rate",
     "power": "the power of time",
     "left_constant": "the constant of the left-hand option",
@@ -47,9 +46,8 @@ def methods(layout: Layout, spec: ChoiceSpecification) -> list[str]:
     if spec.left_constant:
         sentences.append("The left-hand option had a constant, which does not enter the values.")
     if spec.random_effects:
-        what = "The coefficients and the log of the scale" if design.has_durations else "The coefficients"
         how = "correlated" if design.arrays.correlated else "independent"
-        sentences.append(f"{what} varied between respondents as {how} normal variables.")
+        sentences.append(f"The coefficients varied between respondents as {how} normal variables.")
     return sentences
 
 

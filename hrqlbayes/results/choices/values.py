@@ -52,7 +52,7 @@ def _with_anchor_error(fit: BaseChoiceFit, terms: Floats, anchor: Anchor) -> Flo
     if isinstance(uncertainty, DeltaMethod):
         return uncertainty.widened(terms, error * terms[:, :1])
     normal = np.random.default_rng([fit.parameters.seed, 1]).standard_normal(size=len(terms.T))
-    return terms * (1 + error * (normal - normal.mean()) / normal.std())
+    return terms * (1 + error * (normal - normal.mean()) / normal.std(ddof=1))
 
 
 def _recentred(fit: BaseChoiceFit, terms: Floats) -> Floats:
