@@ -60,10 +60,20 @@ class ValuationTruth(Printable):
 
         Parameters
         ----------
-        states
+        states : list, optional
             By default, all the states of the instrument.
-        censored
+        censored : bool
             With ``censored_below``, give the mean of the answers as recorded. A value set is uncensored.
+
+        Returns
+        -------
+        Series
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> hb.simulate_valuations("EQ-5D-3L", seed=1).truth.means().shape
+        (243,)
         """
         instrument, outcome = self._instrument, self._outcome
         every = states is None

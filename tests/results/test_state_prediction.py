@@ -34,7 +34,10 @@ def people(frame):
 def by_quadrature(fit, state, people, weights=None, spread=1):
     """The mean of a state in every draw."""
     p = fit.parameters
-    beta, levels = dict(zip(fit.definition.design.terms, p.beta.T, strict=True)), np.array(list(state), dtype=int)
+    beta, levels = (
+        dict(zip(fit.definition.design.terms, p.beta.T, strict=True)),
+        np.array(list(state), dtype=int),
+    )
     names = ["PF", "RL", "SF", "PAIN", "MH", "VIT"]
     eta = beta["Intercept"] + sum(beta.get(f"{d}{k}", 0) for d, k in zip(names, levels, strict=True))
     eta = eta + beta["MOST"] * (levels >= [4, 3, 4, 5, 4, 4]).any()

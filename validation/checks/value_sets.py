@@ -130,9 +130,15 @@ def recommended(data_sets: int, jobs: int) -> pd.DataFrame:
     gaps = (quick["estimate"] - exact["estimate"]) / exact["sd_estimate"]
     figures = {
         "RMSE of the mild states": (np.sqrt(np.mean((values.score(list(mild.index)) - mild) ** 2)), 0.022),
-        "largest share of draws at the cap": ((values.draws(2000, seed=1).iloc[:, 1:] == 1).mean().max(), 0.05),
+        "largest share of draws at the cap": (
+            (values.draws(2000, seed=1).iloc[:, 1:] == 1).mean().max(),
+            0.05,
+        ),
         "reweighted less refitted, in SDs (RMS)": (np.sqrt(np.mean(gaps**2)), 0.15),
-        "their SDs' relative difference": (abs((quick["sd_estimate"] / exact["sd_estimate"]).mean() - 1), 0.15),
+        "their SDs' relative difference": (
+            abs((quick["sd_estimate"] / exact["sd_estimate"]).mean() - 1),
+            0.15,
+        ),
     }
     table = pd.DataFrame.from_dict(figures, orient="index", columns=["found", "most"])
     return table.assign(fails=table["found"] > table["most"])

@@ -251,7 +251,7 @@ def compare(
         `cv_coverage` and `cv_interval_score`, over the folds that every model can estimate.
     unit : {"observation", "person"}
         As for `fit.criteria`.
-    only, folds, observed, robust, exact, n_jobs, progress
+    only, folds, observed, robust, exact, n_jobs, progress : optional
         As for `fit.cross_validate`. Robust means of scores hardly depend on the model, so models of scores
         are compared by their own predictions unless `robust=True`.
 

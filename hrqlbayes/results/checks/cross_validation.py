@@ -91,7 +91,18 @@ class CrossValidation(Printable):
         return interval_score(self._scored["observed"], self._scored["lower"], self._scored["upper"])
 
     def plot(self) -> "Figure":
-        """Predicted against observed means, and the normal Q-Q plot of the standardised residuals."""
+        """Predicted against observed means, and the normal Q-Q plot of the standardised residuals.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> fit = hb.linear_regression(hb.load_example("eq5d")).maximize()
+        >>> figure = fit.cross_validate(folds=5).plot()
+        """
         figure, axes = new_figure(1, 2)
         panels.against_observed(axes[0, 0], self.table)
         panels.normal_quantiles(axes[0, 1], self.table["standardised_residual"])

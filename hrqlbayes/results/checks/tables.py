@@ -177,8 +177,10 @@ def left_out_table(
     Parameters
     ----------
     fits : mapping
-        A mapping from names to fits, or to finished results of `cross_validate`.
-    only, **options
+        From names to fits, or to finished results of `cross_validate`.
+    only : list, optional
+        The states, people or groups to score.
+    **options : optional
         As for `fit.cross_validate`.
 
     Returns
@@ -205,7 +207,14 @@ def plot_left_out(
 ) -> "Figure":
     """For each fit, left-out predictions against observed means, above the Q-Q plot of their residuals.
 
-    The arguments are those of `left_out_table`.
+    Parameters
+    ----------
+    fits : mapping
+        From names to fits, or to finished results of `cross_validate`.
+    only : list, optional
+        The states, people or groups to score.
+    **options : optional
+        As for `fit.cross_validate`.
 
     Returns
     -------

@@ -56,7 +56,18 @@ class TaskAgreement(Printable):
         return float(np.sqrt(np.mean(self.table["difference"] ** 2)))
 
     def plot(self) -> "Figure":
-        """The states by each task, and the observed against the predicted choices."""
+        """The states by each task, and the observed against the predicted choices.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> fit = hb.linear_regression(hb.load_example("eq5d"), hybrid=True).maximize()
+        >>> figure = fit.task_agreement().plot()
+        """
         figure, ((states, choices),) = new_figure(1, 2)
         states.plot(self.table["choices"], self.table["valuations"], "o", markersize=4, alpha=0.8)
         centre = self.table["valuations"].mean()

@@ -60,7 +60,19 @@ class ExclusionSensitivity(Printable):
         return float(self.table["change"].abs().max())
 
     def plot(self) -> "Figure":
-        """The two value sets, side by side and against each other."""
+        """The two value sets, side by side and against each other.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> study = hb.load_example("eq5d")
+        >>> fit = hb.linear_regression(study.exclude(ids=study.people[:5])).maximize()
+        >>> figure = fit.exclusion_sensitivity().plot()
+        """
         return self.as_fitted.plot(self.everyone, labels=("As fitted", "Exclusions undone"))
 
     def _parts(self) -> Sequence[str | pd.DataFrame]:
@@ -87,7 +99,9 @@ def exclusion_sensitivity(
 
     Parameters
     ----------
-    mean, weights
+    mean : {"population", "median_person"}
+        As for `value_set`.
+    weights : str, Series or DataFrame, optional
         As for `value_set`. Weights by respondent must cover those who were excluded too.
 
     Returns

@@ -135,18 +135,19 @@ class Misfit:
         valued: Ints,
         deviations: Floats,
         directions: Floats,
-        with_choices: bool,
+        otherwise_held: bool,
     ) -> Self | None:
         """From the valued states' residuals and the `deviations` of their means. None if they are too few.
 
-        The `directions` are those of `residuals.coordinates`.
+        The `directions` are those of `residuals.coordinates`. A model is `otherwise_held` if choices, an
+        order or a prior hold its coefficients beside the valuations.
         """
         information, slopes = residuals.information, deviations @ directions.T
         pulls = information @ slopes
         own = np.vecdot(slopes.T, pulls.T)
-        # Choices hold a coordinate too. Without them, what the working model lacks of the fit's precision
-        # is only its own crudeness, unless the coordinate hardly moves the means.
-        precision = np.maximum(own, residuals.noise * (1.0 if with_choices else 0.25))
+        # With nothing else to hold a coordinate, what the working model lacks of the fit's precision is only
+        # its own crudeness, unless the coordinate hardly moves the means.
+        precision = np.maximum(own, residuals.noise * (1.0 if otherwise_held else 0.25))
         df = len(valued) - float(np.sum(own / precision))
         if df < LEAST_DF:
             return None

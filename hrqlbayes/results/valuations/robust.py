@@ -86,13 +86,14 @@ class ValuedStates:
         inputs = self.inputs
         if inputs.has_state_effect:
             return None
+        ordered = bool(self.definition.spec.to_dict().get("monotone"))
         return Misfit.estimate(
             self._residuals,
             instrument=inputs.instrument,
             valued=inputs.instrument.index(self._states[0]),
             deviations=self.uncertainty.deviations(self._means),
             directions=self.uncertainty.deviations(self.coordinates),
-            with_choices=inputs.choices is not None,
+            otherwise_held=inputs.choices is not None or ordered or self.definition.has_own_priors,
         )
 
     def mild_state_caveats(self) -> list[str]:

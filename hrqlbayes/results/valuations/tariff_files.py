@@ -58,8 +58,10 @@ class TariffFiles(ABC):
         ----------
         path : str or Path
             The file, ending in ".xlsx".
-        column, digits
+        column : {"tariff", "estimate"}, optional
             As for `to_csv`.
+        digits : int, optional
+            Round to so many decimals.
 
         Examples
         --------
@@ -79,8 +81,10 @@ class TariffFiles(ABC):
         ----------
         path : str or Path
             Its ending gives the language: ".R", ".do" (Stata) or ".sps" (SPSS).
-        column, digits
+        column : {"tariff", "estimate"}, optional
             As for `to_csv`.
+        digits : int, optional
+            Round to so many decimals.
 
         Examples
         --------

@@ -180,6 +180,11 @@ class ValueSet(TariffFiles, Printable):
     def with_source(self, source: str) -> Self:
         """The same value set under another `source`, such as the paper that publishes it.
 
+        Parameters
+        ----------
+        source : str
+            The citation.
+
         Returns
         -------
         ValueSet

@@ -1,0 +1,88 @@
+"""Value sets and cross-validation, against the released commit."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks.runner import CORES, RELEASED, Runner
+from benchmarks.table import Row
+
+_HYBRID: dict[str, Any] = {"censored_below": -1, "hybrid": True}
+_SMOOTH = _HYBRID | {"state_effect": "smooth"}
+_RECOMMENDED = _SMOOTH | {"shared_levels": True, "random_effects": "scale", "dispersion": "severity"}
+
+
+def _timed_folds(runner: Runner) -> tuple[int | None, str]:
+    """How many of the baseline's folds are run, and the note that says so."""
+    if runner.thorough:
+        return None, ""
+    folds = CORES if runner.quick else 4 * CORES
+    return folds, f"The baseline's time is scaled from {folds} folds."
+
+
+def left_out_states(runner: Runner) -> Iterator[Row]:
+    (folds, note), function = _timed_folds(runner), "value_sets.left_out_states"
+    own_folds = folds if runner.quick else None
+    ours = runner.python(function, "hybrid", options=_RECOMMENDED, timed_folds=own_folds, **runner.lengths)
+    theirs = runner.released(function, "hybrid", options=_SMOOTH, timed_folds=folds, **runner.lengths)
+    work = "The recommended hybrid's 86 left-out states, Norway"
+    note = f"Each side's own recommended model. {note}"
+    yield Row(work, ours, RELEASED, theirs, result=theirs.seconds / ours.seconds, must=5, aim=20, note=note)
+
+
+def robust_costs(runner: Runner) -> Iterator[Row]:
+    models = {"linear": ("linear", {}), "hybrid": ("linear", _HYBRID), "beta": ("beta", {})}
+    for name, (family, options) in list(models.items())[: 1 if runner.quick else None]:
+        for what, work, most in (("table", "Robust value set", 2), ("folds", "Four robust folds", 1.5)):
+            ours, theirs = (
+                side("value_sets.robust_costs", "hybrid", family=family, options=options, what=what)
+                for side in (runner.python, runner.released)
+            )
+            yield Row(
+                f"{work}, {name} model, Norway",
+                ours,
+                RELEASED,
+                theirs,
+                result=ours.seconds / theirs.seconds,
+                must=most,
+                at_most=True,
+                note="Our time over that of the model's own intervals.",
+            )
+
+
+def by_person(runner: Runner) -> Iterator[Row]:
+    (folds, note), seconds = _timed_folds(runner), []
+    sizes = (30, 300) if runner.quick else (300, 3000)
+    for people in sizes:
+        ours, theirs = (
+            side("value_sets.by_person", "scores", path="", people=people, timed_folds=folds)
+            for side in (runner.python, runner.released)
+        )
+        seconds.append(ours.seconds)
+        yield Row(
+            f"Cross-validation by person, {people:,} people",
+            ours,
+            RELEASED,
+            theirs,
+            result=theirs.seconds / ours.seconds,
+            note=f"Ten folds, against each person in turn. {note}",
+        )
+    work = f"Its time a person, {sizes[1]:,} against {sizes[0]} people"
+    yield Row(work, result=seconds[1] / seconds[0] / 10, must=1.5, at_most=True)
+
+
+def score_one_state(runner: Runner) -> Iterator[Row]:
+    instrument = "HUI2" if runner.quick else "HUI3"
+    ours, theirs = (
+        side("value_sets.score_one_state", "smooth", path="", instrument=instrument, **runner.lengths)
+        for side in (runner.python, runner.released)
+    )
+    work = f"The score of one state from a smooth {instrument} set"
+    yield Row(work, ours, RELEASED, theirs, result=theirs.seconds / ours.seconds, must=5, aim=20)
+
+
+CASES = {
+    "left-out-hybrid": left_out_states,
+    "robust-value-set": robust_costs,
+    "folds-by-person": by_person,
+    "score-one-state": score_one_state,
+}
