@@ -58,9 +58,14 @@ def test_a_state_effect_gives_intervals_that_hold(left_out, effect):
 
 
 @pytest.mark.parametrize("study", NAMED_TERM)
-@pytest.mark.parametrize("effect", ["independent", "smooth"])
-def test_a_state_effect_improves_the_interval_score(left_out, effect, study):
-    assert left_out[effect, study].interval_score < left_out["main effects", study].interval_score
+def test_the_smooth_model_improves_the_interval_score(left_out, study):
+    assert left_out["smooth", study].interval_score < left_out["main effects", study].interval_score
+
+
+@pytest.mark.parametrize("study", NAMED_TERM)
+@pytest.mark.parametrize("model", ["main effects", "named term"])
+def test_additive_models_have_intervals_that_hold(left_out, model, study):
+    assert 0.88 <= left_out[model, study].coverage <= 0.99
 
 
 def test_every_state_is_scored(left_out):

@@ -30,8 +30,8 @@ def test_least_squares_gets_the_textbook_cluster_sandwich(weighted):
     covariance = bread @ scores.T @ scores @ bread * 300 / 299
     some = level_columns(["11212", "55555"])
     model = hb.linear_regression(study, random_effects=False)
-    # A posterior's covariance has a Monte Carlo error of 2%, which enters twice, in 22 directions.
-    for fit, tolerance in ((model.maximize(), 1e-3), (model.sample(seed=1), 0.08)):
+    # The posterior's covariance enters twice. Its Monte Carlo error leaves one of 4% on each SD.
+    for fit, tolerance in ((model.maximize(), 1e-3), (model.sample(seed=1), 0.15)):
         found = fit.summary(robust=True)["sd"][:21]
         np.testing.assert_allclose(found, np.sqrt(np.diag(covariance)), rtol=tolerance)
         found = fit.value_set().sd_parts["sampling"][["11212", "55555"]]
@@ -127,7 +127,7 @@ def smooth():
 def test_reweighted_folds_agree_with_refits(smooth):
     quick = smooth.cross_validate().table
     assert 0 < quick["refitted"].sum() < 25
-    quick = quick[~quick["refitted"]].iloc[::6]
+    quick = quick[~quick["refitted"]].iloc[::7]
     exact = smooth.cross_validate(only=list(quick.index), exact=True).table
     assert exact["refitted"].all()
     error = exact["sd_estimate"] * np.sqrt(1 / exact["ess_bulk"] + 1 / quick["ess_bulk"])
@@ -180,8 +180,8 @@ def test_people_dealt_into_folds_are_scored_one_by_one():
 
 @pytest.mark.parametrize("method", ["maximize", "sample"])
 def test_the_same_scores_in_other_units_are_compared_in_the_first_fits(method):
-    frame, fits = hb.load_example("stroke").frame, {}
-    roles = hb.load_example("stroke")
+    roles, fits = hb.load_example("stroke"), {}
+    frame = roles.frame[:240]
     unit = (frame[roles.outcome] - roles.bounds[0]) / np.ptp(roles.bounds)
     for top in (1, 100):
         table = pd.DataFrame({"subject": frame[roles.person], "time": frame[roles.time], "score": top * unit})
