@@ -119,7 +119,7 @@ def defined(fit, path, part):
     """The numbers of a table, without the cells that are empty by design."""
     table = pd.DataFrame(part).select_dtypes("number")
     empty = []
-    if fit.spec.hybrid or fit.design.family.side(fit.design.y).any():
+    if fit.spec.hybrid or fit.definition.design.family.side(fit.definition.design.y).any():
         empty += ["pseudo_R2"]
     if fit.method == "GEE":
         empty += ["scale"]
@@ -196,7 +196,7 @@ def test_options_build_a_pymc_model(tables, chosen):
     study = tables().read(**{name: options.pop(name) for name in ("cluster", "death") if name in options})
     model = getattr(hb, f"{options.pop('family')}_regression")(study, **options)
     graph = model.to_pymc()
-    assert list(graph.coords["term"]) == list(model.design.terms)
+    assert list(graph.coords["term"]) == list(model.definition.design.terms)
     assert np.isfinite(graph.compile_logp(mode="FAST_COMPILE")(graph.initial_point()))
 
 

@@ -42,7 +42,7 @@ def test_fits_agree_with_jags(fits, name):
 
 def test_the_linear_model_gives_the_published_column(fits):
     published = hb.load_example("lebanon_coefficients").query("model == 'LR'").set_index("term")["mean"]
-    terms = list(fits["LR"].design.terms)
+    terms = list(fits["LR"].inputs.terms)
     summary = fits["LR"].summary().loc[terms]
     allowed = 0.006 + 4 * summary["sd"] / np.sqrt(summary["ess_bulk"])
     assert ((summary["estimate"] - published[terms]).abs() <= allowed).all()
@@ -50,7 +50,7 @@ def test_the_linear_model_gives_the_published_column(fits):
 
 def test_by_person_the_effects_are_integrated_out(fits):
     fit = fits["LR+RE"]
-    p, design = fit.parameters, fit.design
+    p, design = fit.parameters, fit.definition.design
     rows = np.flatnonzero(design.person == 100)
     errors = design.y[rows] - p.beta @ design.additive.design(rows).T
     covariance = np.exp(2 * p.dispersion)[:, None] * np.eye(len(rows)) + p.person[:, None] ** 2
@@ -68,8 +68,8 @@ def test_arviz_gets_the_same_loo(fits):
     fit = fits["BR"]
     tree, p = fit.with_log_likelihood(), fit.parameters
     assert "log_likelihood" not in fit.idata
-    mean, phi = special.expit(p.beta @ fit.design.additive.design(slice(7, 8))[0]), np.exp(p.dispersion[:, 0])
-    expected = stats.beta.logpdf(fit.design.y[7], mean * phi, (1 - mean) * phi)
+    mean, phi = special.expit(p.beta @ fit.definition.design.additive.design(slice(7, 8))[0]), np.exp(p.dispersion[:, 0])
+    expected = stats.beta.logpdf(fit.definition.design.y[7], mean * phi, (1 - mean) * phi)
     np.testing.assert_allclose(tree["log_likelihood"]["y"][..., 7].values.ravel(), expected, atol=1e-9)
     assert -2 * arviz.loo(tree).elpd == pytest.approx(fit.criteria()["LOO"], abs=0.05)
 
@@ -84,7 +84,7 @@ def test_a_hybrid_counts_every_choice_and_everyone_who_chose():
     assert (len(rows), len(persons)) == (len(frame) + len(choices), 80)
     assert rows.sum() == pytest.approx(persons.sum())
     last, p = study.choices.iloc[-1], fit.parameters
-    a, b = fit.design.states.matrix(study.instrument.parse([last["state_a"], last["state_b"]])) @ p.beta.T
+    a, b = fit.definition.design.states.matrix(study.instrument.parse([last["state_a"], last["state_b"]])) @ p.beta.T
     odds = np.exp(p.log_theta[:, 0]) * (a - b) * (1 if last["choice"] == "A" else -1)
     assert rows[-1] == pytest.approx(special.log_expit(odds).mean())
 

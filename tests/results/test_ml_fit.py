@@ -38,7 +38,7 @@ def test_a_linear_model_is_least_squares(trial):
 def test_person_effects_are_those_of_statsmodels(trial):
     fit, frame = hb.linear_regression(trial, covariates="age").maximize(), trial.frame.dropna(subset="score")
     peer = smf.mixedlm("score ~ age", frame, groups="subject").fit(reml=False, method="powell", ftol=1e-12)
-    people = fit.design.people
+    people = fit.definition.design.people
     assert_allclose(fit.effects[0, 0], [peer.random_effects[p].iloc[0] for p in people], atol=1e-4)
     assert_allclose(fit.effect_sd[0] ** 2, [peer.random_effects_cov[p].iloc[0, 0] for p in people], rtol=1e-3)
 
@@ -55,7 +55,7 @@ def test_intervals_respect_each_parameters_range(fit):
         assert_allclose(
             link(limits), link(estimate) + 1.959964 * sd * slope(estimate) * np.array([-1, 1]), 1e-5
         )
-    assert list(fit.tests().index) == [*fit.design.terms, "log_phi:sex[T.male]"]
+    assert list(fit.tests().index) == [*fit.definition.design.terms, "log_phi:sex[T.male]"]
 
 
 def test_a_variance_at_zero_is_said_plainly():
@@ -112,9 +112,9 @@ def test_point_masses_have_no_pseudo_r2():
 
 def test_a_fold_equals_a_fit_to_the_other_people(trial):
     fit, gone = hb.beta_regression(trial).maximize(), trial.people[:20]
-    kept = ~fit.design.table["subject"].isin(gone).to_numpy()
+    kept = ~fit.definition.design.table["subject"].isin(gone).to_numpy()
     fold, converged = pickle.loads(pickle.dumps(fit.refitter()))(kept, None, 0)
-    fresh = hb.beta_regression(trial.exclude(ids=gone)).maximize().summary().loc[list(fit.design.terms)]
+    fresh = hb.beta_regression(trial.exclude(ids=gone)).maximize().summary().loc[list(fit.definition.design.terms)]
     assert converged
     assert_allclose(fold.summarise(fold.parameters.beta.T), fresh, atol=1e-3)
 

@@ -83,7 +83,7 @@ def test_a_slope_has_effects_of_its_own(stroke):
 def test_the_predictive_check_sees_who_reproduces_the_ceiling(stroke):
     ordered = hb.beta_regression(stroke).sample(seed=1)
     check = ordered.predictive_check(seed=1)
-    scores = pd.Series(ordered.design.observed)
+    scores = pd.Series(ordered.inputs.observed)
     expected = [
         scores.mean(),
         scores.std(),

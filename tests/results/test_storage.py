@@ -83,7 +83,7 @@ def test_changes_to_idata_do_not_reach_the_file(fit, saved):
 
 
 def test_a_new_process_predicts_and_cross_validates(fit, saved):
-    state = fit.design.state_labels[3]
+    state = fit.definition.design.state_labels[3]
     code = """import sys, hrqlbayes as hb
 fit, state = hb.load(sys.argv[1]), sys.argv[2]
 print(fit.predict("222222")["estimate"].item())

@@ -107,12 +107,16 @@ class GraphPredictor(Predictor):
         return quadrature.Normal.standard(start).fitted(partial(self._log_density, free, None), 8, longest=30)
 
     @cached_property
+    def _priors(self) -> quadrature.Normal:
+        return self._prior(self._free)
+
+    @cached_property
     def _population(self) -> _Nodes:
         sets = len(self._free)
         if not self._n_effects:
             return _Nodes(np.empty((sets, 0, 1)), np.ones((sets, 1)), np.ones(1))
         rule = quadrature.rule(self._n_effects, quadrature.POPULATION)
-        normal = self._prior(self._free)
+        normal = self._priors
         masses = normal.log_masses(partial(self._log_density, self._free, None), rule)[:, :, 0]
         shares = softmax(masses, axis=1)
         usual = shares.mean(axis=0)
@@ -307,7 +311,8 @@ class GraphPredictor(Predictor):
                 self._graph.log_likelihood(self._free, self._own(people), data), starts, axis=1
             ).T
         middle = np.median(self._free, axis=0, keepdims=True)
-        start = quadrature.Normal(*(part.repeat(len(people), axis=1) for part in self._prior(middle)))
+        prior = self._prior(middle)
+        start = quadrature.Normal(*(part.repeat(len(people), axis=1) for part in prior))
         scores = _Repeated(data)
         log_density = partial(self._log_density, middle, scores)
         start = start.fitted(log_density, 6, longest=2)
@@ -317,7 +322,7 @@ class GraphPredictor(Predictor):
         values = np.empty((len(people), len(self._free)))
         for block in blocks(len(self._free), len(rows) * len(rule.nodes) // 4):
             sets = np.arange(len(self._free))[block]
-            normal = quadrature.Normal(*(part.repeat(len(sets), axis=0) for part in start))
+            normal = start.under(prior, quadrature.Normal(*(part[sets] for part in self._priors)))
             for _ in range(8):  # A set is done once the nodes were about right for everyone.
                 found, normal, change = normal.matched(
                     partial(self._log_density, self._free[sets], scores), rule

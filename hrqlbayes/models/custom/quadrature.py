@@ -67,6 +67,19 @@ class Normal(NamedTuple):
     def standard(cls, mean: Floats) -> Self:
         return cls(mean, np.broadcast_to(np.eye(mean.shape[-1]), (*mean.shape, mean.shape[-1])))
 
+    def under(self, old: "Normal", new: "Normal") -> "Normal":
+        """This posterior under `new` priors, a set each, in place of its `old` one."""
+        own, before, after = (np.linalg.inv(part.root @ part.root.mT) for part in (self, old, new))
+        sizes, axes = np.linalg.eigh(own - before)
+        of_data = (axes * np.maximum(sizes, 0)[..., None, :]) @ axes.mT
+        pull = (
+            np.matvec(of_data + before, self.mean) - np.matvec(before, old.mean) + np.matvec(after, new.mean)
+        )
+        if self.mean.shape[-1] == 1:  # LAPACK is slow on many tiny matrices.
+            return Normal(pull / (of_data + after)[..., 0], (of_data + after) ** -0.5)
+        covariance = np.linalg.inv(of_data + after)
+        return Normal(np.matvec(covariance, pull), np.linalg.cholesky(covariance))
+
     def points(self, nodes: Floats) -> Floats:
         return self.mean[:, None] + np.moveaxis(self.root @ nodes.T, -1, 1)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes._table import with_notes
-from hrqlbayes._types import Floats
+from hrqlbayes._types import Floats, Ints
 from hrqlbayes.arguments import check_choice
 from hrqlbayes.display import count
 from hrqlbayes.errors import ModelError
@@ -52,6 +52,20 @@ def _log_likelihood(predictor: Predictor, unit: str, weights: Floats | None) -> 
         at += len(chunk)
 
 
+def _first_alike(inputs: Inputs, unit: str) -> Ints:
+    """For each point, the first that must have the same log-likelihood: the same answer to the same pair."""
+    if unit == "person":
+        return np.arange(len(inputs.everyone))
+    rows = np.arange(len(inputs.y))
+    if not isinstance(inputs, ValuationInputs) or inputs.choices is None:
+        return rows
+    answer = 2 * inputs.pair_levels[1] + (inputs.choices["choice"] == "A").to_numpy()
+    if inputs.study.weights is not None:
+        answer = np.arange(len(answer))
+    _, first, place = np.unique(answer, return_index=True, return_inverse=True)
+    return np.concatenate([rows, len(rows) + first[place]])
+
+
 def scored_points(fit: BaseFit, unit: str) -> Scored:
     """What the criteria of an MCMC fit are made from, worked out once."""
     known = _scored.setdefault(fit, {})
@@ -60,14 +74,17 @@ def scored_points(fit: BaseFit, unit: str) -> Scored:
         weights = _weights(fit.inputs, unit)
         ess = fit.diagnostics().table["ess_bulk"].mean()
         r_eff = ess / len(totals) if ess > 0 else 1.0
+        firsts, place = np.unique(_first_alike(fit.inputs, unit), return_inverse=True)
+        is_first, at = np.isin(np.arange(len(place)), firsts), 0
         with one_blas_thread():
             for chunk in _log_likelihood(fit.predictor, unit, weights):
-                parts.append(pointwise(chunk, r_eff))
+                new = is_first[at : (at := at + len(chunk))]
+                if new.any():
+                    parts.append(pointwise(chunk if new.all() else chunk[new], r_eff))
                 totals += chunk.sum(axis=0)
-            plug_in = sum(
-                float(chunk.sum()) for chunk in _log_likelihood(fit.predictor.plug_in(), unit, weights)
-            )
-        known[unit] = Scored(Pointwise.concatenate(parts), plug_in, totals)
+            plug_in = sum(float(c.sum()) for c in _log_likelihood(fit.predictor.plug_in(), unit, weights))
+        points = Pointwise(*(field[place] for field in vars(Pointwise.concatenate(parts)).values()))
+        known[unit] = Scored(points, plug_in, totals)
     return known[unit]
 
 
