@@ -13,20 +13,21 @@ from hrqlbayes.models.definition import Definition
 from hrqlbayes.native.libraries import import_pymc
 from hrqlbayes.results.boundary_sensitivity import SHIFTS, boundary_sensitivity
 from hrqlbayes.results.kinds import fit_class
-from hrqlbayes.results.mcmc_fit import MCMCFit
-from hrqlbayes.results.ml_fit import MLFit
+from hrqlbayes.results.mcmc_fit import ScoreMCMCFit, ValuationMCMCFit
+from hrqlbayes.results.ml_fit import ScoreMLFit, ValuationMLFit
 
 if TYPE_CHECKING:
+    import pymc
+
     from hrqlbayes.models.custom.rows import Rows
 
 
 class Model(Printable):
-    """A regression on a study, from `linear_regression` or `beta_regression`."""
+    """A model on a study, from `linear_regression`, `beta_regression`, `custom_model` or `choice_model`."""
 
     def __init__(self, definition: Definition) -> None:
         self.definition, self.data = definition, definition.study
         self.spec: Any = definition.spec
-        self.design: Any = getattr(definition, "design", None)
 
     def sample(
         self,
@@ -38,7 +39,7 @@ class Model(Printable):
         progress: bool = True,
         cores: int | None = None,
         engine: Literal["auto", "compiled", "pymc"] = "auto",
-    ) -> MCMCFit:
+    ) -> ValuationMCMCFit | ScoreMCMCFit:
         """Draw from the posterior with NUTS, and check convergence.
 
         Where the checks fail, the sampler makes up to two further attempts with more tuning, shorter steps
@@ -46,20 +47,35 @@ class Model(Printable):
 
         Parameters
         ----------
-        draws
+        draws : int
             Draws kept from each chain.
-        tune
+        tune : int, optional
             Warm-up steps of each chain. By default 80, and more in a further attempt.
-        chains
+        chains : int
             The number of chains.
-        seed
+        seed : int, optional
             By default one is drawn, and stored as `fit.seed`. The draws do not depend on `cores`.
-        progress
+        progress : bool
             Show a progress bar in a terminal or notebook, if sampling lasts.
-        cores
+        cores : int, optional
             How many chains run at once. By default as many as there are cores.
+        engine : {"auto", "compiled", "pymc"}
+            "auto" takes the compiled engine where the model has one. "pymc" samples the graph of `to_pymc()`,
+            which it first compiles.
+
+        Returns
+        -------
+        Fit
+            With the answers that apply to the study, such as `value_set` or `qalys`.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> model = hb.beta_regression(hb.load_example("sf6d"))
+        >>> model.sample(seed=1).diagnostics().converged
+        True
         """
-        fit: MCMCFit = fit_class(self.definition.kind, "MCMC").sample(
+        fit: ValuationMCMCFit | ScoreMCMCFit = fit_class(self.definition.kind, "MCMC").sample(
             self.definition,
             draws=draws,
             tune=tune,
@@ -71,7 +87,7 @@ class Model(Printable):
         )
         return fit
 
-    def maximize(self, *, nodes: int | None = None, reml: bool = False) -> MLFit:
+    def maximize(self, *, nodes: int | None = None, reml: bool = False) -> ValuationMLFit | ScoreMLFit:
         """Fit by maximum likelihood, with the person effects integrated out by adaptive quadrature.
 
         A model with `monotone`, `state_effect`, `priors` or clusters needs `sample` instead. A search that
@@ -79,16 +95,32 @@ class Model(Printable):
 
         Parameters
         ----------
-        nodes
+        nodes : int, optional
             Gauss-Hermite nodes for each random effect; 1 is the Laplace approximation. By default the number
             is raised until more nodes change nothing. An uncensored linear model is exact without them.
+        reml : bool
+            Restricted maximum likelihood, with small-sample degrees of freedom, for a linear model of scores.
+
+        Returns
+        -------
+        Fit
+            With the answers that apply to the study, and `tests`.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> model = hb.beta_regression(hb.load_example("sf6d"))
+        >>> model.maximize().diagnostics().converged
+        True
         """
         check_choice("reml", reml, True, False)
         if reason := self.definition.obstacle_to_maximizing():
             raise ModelError(reason)
         # Under REML a random intercept is one more pattern of covariance between visits.
         kind = "mmrm" if reml and self.definition.kind == "regression" else self.definition.kind
-        fit: MLFit = fit_class(kind, "ML").maximize(self.definition, nodes=nodes, reml=reml)
+        fit: ValuationMLFit | ScoreMLFit = fit_class(kind, "ML").maximize(
+            self.definition, nodes=nodes, reml=reml
+        )
         return fit
 
     def extend(self, function: Callable[["Rows"], object]) -> "Model":
@@ -130,23 +162,43 @@ class Model(Printable):
 
         Parameters
         ----------
-        shifts
+        shifts : sequence of float
             The shares of the range by which to move scores off a bound. The model's own is added.
-        seed
+        seed : int, optional
             For MCMC.
 
         Returns
         -------
-        A row for each term and, for maximum likelihood, `logLik`. `table["estimate"]` and `table["sd"]` each
-        have the columns "ordered" (for a linear model "none"), one for each shift, and "compress".
+        DataFrame
+            A row for each term and, for maximum likelihood, `logLik`. `table["estimate"]` and `table["sd"]`
+            each have the columns "ordered" (for a linear model "none"), one for each shift, and "compress".
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> model = hb.beta_regression(hb.load_example("sf6d"))
+        >>> list(model.boundary_sensitivity(shifts=[0.005])["estimate"].columns)
+        ['ordered', '0.005', 'compress']
         """
         return boundary_sensitivity(self.definition, shifts, seed)
 
-    def to_pymc(self) -> Any:
+    def to_pymc(self) -> "pymc.Model":
         """The same model and priors as a plain `pm.Model`, for `pm.sample`, prior checks and extension.
 
         The coefficients are `beta`, along the dimension `term`; the other rows of `summary()` are scalar
-        variables of the same names; the scores are `y`.
+        variables of the same names; the scores are `y`. PyMC's functions take it together with `fit.idata`.
+
+        Returns
+        -------
+        pymc.Model
+            A new one at each call.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> model = hb.beta_regression(hb.load_example("sf6d"))
+        >>> model.to_pymc().named_vars_to_dims["beta"]
+        ('term',)
         """
         return self.definition.graph()
 
@@ -155,5 +207,5 @@ class Model(Printable):
         return [
             f"{definition.title} (not fitted)",
             *definition.sentences(),
-            f"Terms: {', '.join(definition.names)}",
+            f"Parameters: {', '.join(definition.names)}",
         ]

@@ -25,19 +25,33 @@ LAYERS = [
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}
 
 
+def imported(path):
+    """Our modules that a file imports, without the package's name."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            modules = [f"{node.module}.{alias.name}" for alias in node.names]
+        else:
+            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        yield from (name.removeprefix("hrqlbayes.") for name in modules if name.startswith("hrqlbayes."))
+
+
 def test_imports_point_one_way():
-    upward = []
-    for path in PACKAGE.rglob("*.py"):
-        own = path.relative_to(PACKAGE).with_suffix("").parts[0]
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                modules = [node.module]
-            else:
-                modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            for package, layer, *_ in (f"{module}.__init__".split(".") for module in modules):
-                if package == "hrqlbayes" and RANK[layer] > RANK[own]:
-                    upward.append(f"{path.relative_to(PACKAGE)} imports {layer}")
+    upward = [
+        f"{path.relative_to(PACKAGE)} imports {module}"
+        for path in PACKAGE.rglob("*.py")
+        for module in imported(path)
+        if RANK[module.split(".")[0]] > RANK[path.relative_to(PACKAGE).with_suffix("").parts[0]]
+    ]
     assert upward == []
+
+
+@pytest.mark.parametrize("folder", ["results/checks", "results/scores", "results/valuations"])
+def test_answers_know_neither_a_design_nor_an_engine(folder):
+    closed = ("engines.", "models.design.", "models.score_design.", "models.valuation_design.")
+    closed += ("models.build.", "models.regression.", "models.custom.")
+    paths = list((PACKAGE / folder).rglob("*.py"))
+    found = [f"{path.name}: {name}" for path in paths for name in imported(path) if name.startswith(closed)]
+    assert paths and found == []
 
 
 def test_importing_the_package_loads_no_other_library():

@@ -35,6 +35,8 @@ class Settings(NamedTuple):
     """Integrate the standard normal part of the density exactly, so that steps can be long."""
     short: bool = False
     """End each path after about half a turn of a standard normal, which is all that such a density needs."""
+    path_length: float = 3.0
+    """The length of a short path."""
     longest_step: float = 1.25
     """An exact step near π would only flip the signs, and be accepted every time."""
 
@@ -83,7 +85,7 @@ def _options(settings: Settings) -> dict[str, Any]:
     }
     options |= {"exact_normal_trajectory": True} if settings.exact_normal else {}
     # Without `mindepth`, a trial step longer than the path gives an empty path, which ends all adaptation.
-    return options | ({"target_integration_time": 3.0, "mindepth": 1} if settings.short else {})
+    return options | ({"target_integration_time": settings.path_length, "mindepth": 1} if settings.short else {})
 
 
 def _start_direct(

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import pandas as pd
 
@@ -14,6 +14,7 @@ from hrqlbayes.data.study import Study
 from hrqlbayes.display import Printable
 from hrqlbayes.errors import ConvergenceWarning, warn
 from hrqlbayes.models.definition import Definition
+from hrqlbayes.models.specification import Specification
 from hrqlbayes.models.inputs import Inputs
 from hrqlbayes.models.predictor import Predictor
 from hrqlbayes.results.diagnostics import Diagnostics
@@ -42,7 +43,6 @@ class BaseFit(Printable, ABC):
         self._diagnostics = diagnostics
         #: The person effects, shape (draws, effects, people); a single row of predictions for ML.
         self.effects = effects
-        self.design: Any = getattr(definition, "design", None)
 
     @property
     def inputs(self) -> Inputs:
@@ -60,9 +60,9 @@ class BaseFit(Printable, ABC):
         return self.definition.study
 
     @property
-    def spec(self) -> Any:
-        """The model's options."""
-        return self.definition.spec
+    def spec(self) -> Specification:
+        """The model's options. A choice, custom or extended model has a class of its own for them."""
+        return cast(Specification, self.definition.spec)
 
     @property
     def parameters(self) -> Any:
@@ -78,11 +78,25 @@ class BaseFit(Printable, ABC):
 
     @property
     def title(self) -> str:
+        """The model and the method, in words."""
         title = self.definition.title
         return title if self.method in title else f"{title}, by {self.method}"
 
     def diagnostics(self) -> Diagnostics:
-        """The convergence checks: `.converged`, `.table`, and a sentence for each problem."""
+        """The convergence checks: `.converged`, `.table`, and a sentence for each problem.
+
+        Returns
+        -------
+        Diagnostics
+            It prints the verdict and what to do.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+        >>> fit.diagnostics().converged
+        True
+        """
         return replace(self._diagnostics, table=self._diagnostics.table.copy())
 
     def warn_if_unconverged(self) -> Self:
@@ -104,7 +118,20 @@ class BaseFit(Printable, ABC):
 
     @abstractmethod
     def summary(self) -> pd.DataFrame:
-        """The estimate, SD and 95% interval of each term."""
+        """The estimate, SD and 95% interval of each term.
+
+        Returns
+        -------
+        DataFrame
+            A row for each term.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+        >>> fit.summary().index[0]
+        'Intercept'
+        """
 
     @abstractmethod
     def refit(self, definition: Any, /) -> Self:

@@ -35,6 +35,7 @@ class Diagnostics(Printable):
 
     @property
     def converged(self) -> bool:
+        """Whether every check passed."""
         return not self.problems
 
     @property

@@ -182,7 +182,20 @@ class MCMCFit(Fit):
         return self._summary(table, robust)
 
     def chain_draws(self) -> Floats:
-        """The draws of the rows of `summary()`, shape (chains, draws, rows)."""
+        """The draws of the rows of `summary()`, for plots of the chains.
+
+        Returns
+        -------
+        ndarray
+            Of shape (chains, draws, rows).
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> fit = hb.linear_regression(hb.load_example("sf6d")).sample(seed=1)
+        >>> fit.chain_draws().shape[:2]
+        (4, 1000)
+        """
         return self.definition.reported(self.parameters).reshape(self.chains, self.draws, -1)
 
     with_log_likelihood = with_log_likelihood

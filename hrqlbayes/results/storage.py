@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import pandas as pd
 
 from hrqlbayes.data.study import Study
-from hrqlbayes.errors import StorageError
+from hrqlbayes.errors import ModelError, StorageError
 from hrqlbayes.results import extensions, kinds, migrations
 from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.netcdf import PathLike, as_storage_error, read_tree, versions, write_tree
 
 if TYPE_CHECKING:
     from xarray import Dataset
+
+    from hrqlbayes.results.choices.fits import ChoiceFit
+    from hrqlbayes.results.fit import Fit
+    from hrqlbayes.results.valuations.value_set import ValueSet
 
 _loaded: WeakKeyDictionary[BaseFit, dict[str, str]] = WeakKeyDictionary()
 
@@ -59,8 +63,14 @@ def save(fit: BaseFit, path: PathLike) -> None:
 
     Parameters
     ----------
-    path
+    path : str or Path
         By custom it ends in ".nc". An existing file is replaced only once the new one is whole.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+    >>> fit.save("fit.nc")
     """
     extensions.check_extension(path, "NetCDF")
     study, tables = fit.data.to_parts()
@@ -84,7 +94,7 @@ def _restore_fit(meta: Mapping[str, Any], groups: Mapping[str, Dataset], code: A
     study = Study.from_parts(meta["study"], tables)
     if study.fingerprint != meta["data_hash"]:
         raise ValueError("its data are not those that were fitted. Fit the model again.")
-    kind = meta.get("model", "regression")
+    kind = meta.get("model", "regression")  # Format 1 had no other.
     definition = kinds.definition_class(kind).restore(study, meta["specification"], code)
     if list(definition.names) != meta["terms"]:
         raise ValueError(
@@ -96,23 +106,45 @@ def _restore_fit(meta: Mapping[str, Any], groups: Mapping[str, Dataset], code: A
     return fit
 
 
-def load(path: PathLike, *, model: Any = None) -> Any:
+def load(
+    path: PathLike, *, model: Callable[..., object] | Sequence[Callable[..., object]] | None = None
+) -> Fit | ChoiceFit | ValueSet:
     """Open a file from ``fit.save`` or ``value_set.save``. No code in the file is ever run.
+
+    Parameters
+    ----------
+    path : str or Path
+        The file.
+    model : callable or list of callable, optional
+        For a fit of `custom_model` or `Model.extend`: its function, or its functions in order. Without them
+        a custom fit has only its draws and summary, and an extended one cannot be fitted again.
 
     Returns
     -------
-    The `Fit`, which answers all that it did before, or the `ValueSet`.
+    Fit or ValueSet
+        It answers all that it did before it was saved.
 
     Raises
     ------
     StorageError
-        If the file is missing, truncated, damaged, from another program or from a newer release.
+        If the file is missing, truncated, damaged, from another program or from a newer release; or if
+        `model` is not what was fitted.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+    >>> fit.save("fit.nc")
+    >>> hb.load("fit.nc").title
+    'Linear regression with respondent effects, by ML'
     """
     from hrqlbayes.results.valuations import value_set
 
     kind, meta, groups = read_tree(path)
     if kind not in ("fit", "value_set"):
         raise StorageError(f"{path} holds a {kind!r}, which this release does not know. Upgrade hrqlbayes.")
+    if model is not None and meta.get("model") not in ("custom", "extended"):
+        raise ModelError(f"{path} holds no custom or extended model, so it needs no model=. Leave that out.")
     with as_storage_error(path, "cannot be loaded."):
         meta = migrations.migrate(kind, meta)
         return (

@@ -57,6 +57,18 @@ class WaldFit(Fit):
 
         With a small-sample correction the statistic is `t`. Spreads and cutpoints are not tested: zero is
         no interior value of an SD, so compare models with and without it by AIC.
+
+        Returns
+        -------
+        DataFrame
+            A row for each coefficient.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+        >>> list(fit.tests().columns)
+        ['estimate', 'sd', 'z', 'p']
         """
         df = self.uncertainty.degrees_of_freedom(self.definition.coefficients(self.parameters).T)
         table = pd.DataFrame(self.summary()).loc[self._tested, ["estimate", "sd"]]

@@ -68,7 +68,10 @@ def test_arviz_gets_the_same_loo(fits):
     fit = fits["BR"]
     tree, p = fit.with_log_likelihood(), fit.parameters
     assert "log_likelihood" not in fit.idata
-    mean, phi = special.expit(p.beta @ fit.definition.design.additive.design(slice(7, 8))[0]), np.exp(p.dispersion[:, 0])
+    mean, phi = (
+        special.expit(p.beta @ fit.definition.design.additive.design(slice(7, 8))[0]),
+        np.exp(p.dispersion[:, 0]),
+    )
     expected = stats.beta.logpdf(fit.definition.design.y[7], mean * phi, (1 - mean) * phi)
     np.testing.assert_allclose(tree["log_likelihood"]["y"][..., 7].values.ravel(), expected, atol=1e-9)
     assert -2 * arviz.loo(tree).elpd == pytest.approx(fit.criteria()["LOO"], abs=0.05)
@@ -84,7 +87,10 @@ def test_a_hybrid_counts_every_choice_and_everyone_who_chose():
     assert (len(rows), len(persons)) == (len(frame) + len(choices), 80)
     assert rows.sum() == pytest.approx(persons.sum())
     last, p = study.choices.iloc[-1], fit.parameters
-    a, b = fit.definition.design.states.matrix(study.instrument.parse([last["state_a"], last["state_b"]])) @ p.beta.T
+    a, b = (
+        fit.definition.design.states.matrix(study.instrument.parse([last["state_a"], last["state_b"]]))
+        @ p.beta.T
+    )
     odds = np.exp(p.log_theta[:, 0]) * (a - b) * (1 if last["choice"] == "A" else -1)
     assert rows[-1] == pytest.approx(special.log_expit(odds).mean())
 

@@ -114,7 +114,12 @@ def test_a_fold_equals_a_fit_to_the_other_people(trial):
     fit, gone = hb.beta_regression(trial).maximize(), trial.people[:20]
     kept = ~fit.definition.design.table["subject"].isin(gone).to_numpy()
     fold, converged = pickle.loads(pickle.dumps(fit.refitter()))(kept, None, 0)
-    fresh = hb.beta_regression(trial.exclude(ids=gone)).maximize().summary().loc[list(fit.definition.design.terms)]
+    fresh = (
+        hb.beta_regression(trial.exclude(ids=gone))
+        .maximize()
+        .summary()
+        .loc[list(fit.definition.design.terms)]
+    )
     assert converged
     assert_allclose(fold.summarise(fold.parameters.beta.T), fresh, atol=1e-3)
 

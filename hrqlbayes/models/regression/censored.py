@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hrqlbayes._types import Floats, Ints
-from hrqlbayes.families.normal import _normal_tail
+from hrqlbayes.families.normal import normal_tail
 from hrqlbayes.native.arithmetic import clip, exp, log
 from hrqlbayes.native.routines import Call, Doubles, Longs
 
@@ -26,7 +26,7 @@ class _Values(NamedTuple):
 def log_normal_cdf(table: Any) -> None:
     t = table[0]
     for k in range(t.n):
-        t.values[k] = _normal_tail(t.values[k])[0]
+        t.values[k] = normal_tail(t.values[k])[0]
 
 
 def log_cdf(z: Floats) -> Floats:
@@ -73,7 +73,7 @@ def integrate(table: Any) -> None:
                 for s in range(n):
                     slope = t.slope[at + s]
                     z = t.gap[at + s] - slope * t.mode[s]
-                    log_chance, hazard = _normal_tail(z)
+                    log_chance, hazard = normal_tail(z)
                     t.peak[s] += log_chance
                     t.gradient[s] -= slope * hazard
                     t.curvature[s] += slope * slope * hazard * (hazard + z)
@@ -88,7 +88,7 @@ def integrate(table: Any) -> None:
                 t.value[s] = log_weight - 0.5 * t.gradient[s] ** 2 - t.peak[s]
             for at in rows:
                 for s in range(n):
-                    t.value[s] += _normal_tail(t.gap[at + s] - t.slope[at + s] * t.gradient[s])[0]
+                    t.value[s] += normal_tail(t.gap[at + s] - t.slope[at + s] * t.gradient[s])[0]
             for s in range(n):
                 t.total[s] += exp(clip(t.value[s], 600.0))
         for s in range(n):

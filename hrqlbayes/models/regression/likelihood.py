@@ -79,7 +79,7 @@ def by_observation(design: Design, p: Parameters, effects: Any) -> Iterator[Floa
         effects = effects.__self__._effects
     cell, side = _cell_of_rows(design), design.family.side(design.y)
     y = design.y if design.spec.censored_below is None else np.maximum(design.y, design.spec.censored_below)
-    own = [] if effects is None else np.ascontiguousarray(effects.transpose(1, 2, 0))
+    own: Any = [] if effects is None else np.ascontiguousarray(effects.transpose(1, 2, 0))
     for run in _runs(len(y), int(cell.max()) + 1, len(p)):
         cells = _cells(design, p, run, cell)
         varies = design.additive.dispersion.width > 1

@@ -1,7 +1,7 @@
 """Information criteria of a fit, in passes over a few rows at a time."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,6 +17,9 @@ from hrqlbayes.models.inputs import Inputs, ValuationInputs
 from hrqlbayes.models.predictor import Predictor
 from hrqlbayes.native.libraries import one_blas_thread
 from hrqlbayes.results.base_fit import BaseFit
+
+if TYPE_CHECKING:
+    from xarray import DataTree
 
 #: The most numbers that `with_log_likelihood` hands out.
 MAX_VALUES = 250_000_000
@@ -101,19 +104,31 @@ def high_pareto_k(fit: BaseFit, unit: str) -> tuple[int, str]:
     return high, sentence if high else ""
 
 
-def criteria(fit: BaseFit, *, unit: str = "observation") -> pd.Series:
+def criteria(fit: BaseFit, *, unit: Literal["observation", "person"] = "observation") -> pd.Series:
     """Information criteria, on the deviance scale: lower is better.
 
-    For MCMC: `DIC`, `pD`, `mean_deviance`, `WAIC`, `p_WAIC`, `LOO`, and `pV`, half the variance of the
-    deviance, which R2jags calls pD. For maximum likelihood: `logLik`,
-    `AIC`, `BIC` and `pseudo_R2`. None measures how well an unvalued state is predicted: cross-validate.
+    For MCMC: `DIC`, `pD`, `mean_deviance`, `WAIC`, `p_WAIC`, `LOO` and `pV`. The last is half the variance of
+    the deviance, which R2jags calls pD. For maximum likelihood: `logLik`, `AIC`, `BIC` and `pseudo_R2`.
+    None measures how well an unvalued state is predicted: cross-validate for that.
     Use `compare` to set fits side by side: it knows which can be compared.
 
     Parameters
     ----------
-    unit
+    unit : {"observation", "person"}
         For MCMC: "observation" scores each answer given the person's effects, and "person" scores all of a
         person's answers with the effects integrated out. Maximum likelihood always integrates them out.
+
+    Returns
+    -------
+    Series
+        By criterion.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+    >>> list(fit.criteria().index)
+    ['logLik', 'AIC', 'BIC', 'pseudo_R2']
     """
     check_choice("unit", unit, "observation", "person")
     if fit.method == "GEE":
@@ -132,10 +147,22 @@ def criteria(fit: BaseFit, *, unit: str = "observation") -> pd.Series:
     return with_notes(figures, [*filter(None, [high_pareto_k(fit, unit)[1]]), *notes])
 
 
-def with_log_likelihood(fit: BaseFit) -> Any:
+def with_log_likelihood(fit: BaseFit) -> "DataTree":
     """A copy of `idata` with a `log_likelihood` group, for ArviZ's `loo` and `compare`.
 
     `y` holds each score's log-likelihood given the person's effects; a hybrid model has `choice` too.
+
+    Returns
+    -------
+    xarray.DataTree
+        It holds a number for each draw and each answer, so it can be large.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fit = hb.linear_regression(hb.load_example("sf6d")).sample(seed=1)
+    >>> fit.with_log_likelihood()["log_likelihood"]["y"].dims
+    ('chain', 'draw', 'row')
     """
     choices, n = getattr(fit.inputs, "choices", None), len(fit.inputs.y)
     shape = (len(fit.parameters), n + (0 if choices is None else len(choices)))

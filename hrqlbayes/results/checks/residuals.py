@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,6 +18,10 @@ from hrqlbayes.models.predictor import Cases, People
 from hrqlbayes.results import panels
 from hrqlbayes.results.base_fit import BaseFit
 from hrqlbayes.results.uncertainty import COLUMNS
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 #: This many draws leave a Monte Carlo error of 3% of a fitted value's SD.
 _ENOUGH_DRAWS = 1000
@@ -57,13 +61,38 @@ class StateTable(Printable):
         """`MPE`, `RMSE` and `bias`, with each state counting once."""
         return prediction_errors(self.table["observed"], self.table["estimate"])
 
-    def panel(self, axes: Any) -> None:
-        """Draw the plot on matplotlib axes."""
+    def panel(self, axes: "Axes") -> None:
+        """Draw the plot in a figure of your own.
+
+        Parameters
+        ----------
+        axes : matplotlib.axes.Axes
+            Where to draw it.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+        >>> from matplotlib.figure import Figure
+        >>> fit.state_table().panel(Figure().add_subplot())
+        """
         panels.against_observed(axes, self.table)
         axes.text(0.04, 0.94, f"RMSE {self.errors['RMSE']:.3g}", transform=axes.transAxes, fontsize=9)
 
-    def plot(self) -> Any:
-        """Predicted against observed means, with the line of equality."""
+    def plot(self) -> "Figure":
+        """Predicted against observed means, with the line of equality.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            Save it with `savefig`.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+        >>> figure = fit.state_table().plot()
+        """
         return panels.side_by_side({"Valued states": self}, lambda axes, own: own.panel(axes))
 
     def _parts(self) -> Sequence[str | pd.DataFrame]:
@@ -77,7 +106,20 @@ class StateTable(Printable):
 
 
 def state_table(fit: BaseFit) -> StateTable:
-    """The observed and the predicted mean of each valued state: `.table` and `.plot()`."""
+    """The observed and the predicted mean of each valued state: `.table` and `.plot()`.
+
+    Returns
+    -------
+    StateTable
+        Its `errors` count each state once.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+    >>> list(fit.state_table().errors)
+    ['MPE', 'RMSE', 'bias']
+    """
     inputs = fit.inputs
     if not isinstance(inputs, ValuationInputs):
         raise ModelError(
@@ -105,6 +147,18 @@ def errors(fit: BaseFit) -> pd.DataFrame:
 
     Row `observation` uses each person's own random effect. For valuations, row `state` holds each state's
     observed mean against its predicted population mean. Scores count as they were read, before any shift.
+
+    Returns
+    -------
+    DataFrame
+        A row for each level, and a column for each measure.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+    >>> list(fit.errors().index)
+    ['observation', 'state']
     """
     rows = {"observation": prediction_errors(fit.inputs.recorded, _fitted_values(fit)[1])}
     if isinstance(fit.inputs, ValuationInputs):
@@ -137,8 +191,21 @@ class Residuals(Printable):
         table = self.table.groupby(decile).agg(n=("residual", "size"), **means, se=("residual", "sem"))
         return table.rename_axis("decile")
 
-    def panel(self, axes: Any) -> None:
-        """Draw the plot on matplotlib axes."""
+    def panel(self, axes: "Axes") -> None:
+        """Draw the plot in a figure of your own.
+
+        Parameters
+        ----------
+        axes : matplotlib.axes.Axes
+            Where to draw it.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+        >>> from matplotlib.figure import Figure
+        >>> fit.residuals().panel(Figure().add_subplot())
+        """
         table = self.by_decile
         axes.axhline(0, color=panels.GREY, lw=1)
         axes.errorbar(table.index, table["residual"], 1.96 * table["se"], fmt="o", color=PALETTE[0], lw=1)
@@ -146,8 +213,20 @@ class Residuals(Printable):
             xlabel="Decile of the linear predictor", ylabel="Mean residual ± 1.96 SE", xticks=range(1, 11)
         )
 
-    def plot(self) -> Any:
-        """The mean residual by decile of the linear predictor."""
+    def plot(self) -> "Figure":
+        """The mean residual by decile of the linear predictor.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            Save it with `savefig`.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+        >>> figure = fit.residuals().plot()
+        """
         return panels.side_by_side({"Residuals": self}, lambda axes, own: own.panel(axes))
 
     def _parts(self) -> Sequence[str | pd.DataFrame]:
@@ -159,6 +238,18 @@ def residuals(fit: BaseFit) -> Residuals:
     """Raw residuals at the individual level: `.table`, `.by_decile`, `.outside_scale` and `.plot()`.
 
     A model without person effects, such as a GEE, has its population mean as the fitted value.
+
+    Returns
+    -------
+    Residuals
+        It prints the mean residual by decile.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+    >>> len(fit.residuals().table)
+    992
     """
     inputs, study, (predictor, fitted) = fit.inputs, fit.data, _fitted_values(fit)
     within = "state" if isinstance(inputs, ValuationInputs) else getattr(study, "time", None)
@@ -174,6 +265,18 @@ def person_effects(fit: BaseFit) -> pd.DataFrame:
 
     With a random slope the index is (`effect`, person), for the effects "intercept" and "slope". Under
     maximum likelihood the SD takes the other parameters as known.
+
+    Returns
+    -------
+    DataFrame
+        A row for each person.
+
+    Examples
+    --------
+    >>> import hrqlbayes as hb
+    >>> fit = hb.linear_regression(hb.load_example("sf6d")).maximize()
+    >>> fit.person_effects().shape
+    (124, 4)
     """
     if fit.effects is None or not fit.definition.effect_names:
         raise ModelError("This model has no person effects. Fit a regression with random_effects=True.")
