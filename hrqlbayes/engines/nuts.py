@@ -85,7 +85,9 @@ def _options(settings: Settings) -> dict[str, Any]:
     }
     options |= {"exact_normal_trajectory": True} if settings.exact_normal else {}
     # Without `mindepth`, a trial step longer than the path gives an empty path, which ends all adaptation.
-    return options | ({"target_integration_time": settings.path_length, "mindepth": 1} if settings.short else {})
+    return options | (
+        {"target_integration_time": settings.path_length, "mindepth": 1} if settings.short else {}
+    )
 
 
 def _start_direct(

@@ -14,9 +14,9 @@ from hrqlbayes.data.study import Study
 from hrqlbayes.display import Printable
 from hrqlbayes.errors import ConvergenceWarning, warn
 from hrqlbayes.models.definition import Definition
-from hrqlbayes.models.specification import Specification
 from hrqlbayes.models.inputs import Inputs
 from hrqlbayes.models.predictor import Predictor
+from hrqlbayes.models.specification import Specification
 from hrqlbayes.results.diagnostics import Diagnostics
 from hrqlbayes.results.uncertainty import Uncertainty
 
