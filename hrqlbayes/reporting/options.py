@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, get_args
+from dataclasses import dataclass, fields
+from typing import Any, Self, get_args
 
 from hrqlbayes.arguments import check_choice, is_number
 from hrqlbayes.data.cells import matching_columns
@@ -78,6 +78,11 @@ class ReportOptions:
     discount_costs: float | None = None
     weights: Any = None
     interviewer: str | None = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """The options among a function's arguments."""
+        return cls(**{field.name: arguments.get(field.name) for field in fields(cls)})
 
     def given(self, *names: str) -> dict[str, Any]:
         """Those of these options that the user set, to pass on as keywords."""

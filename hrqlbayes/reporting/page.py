@@ -1,6 +1,7 @@
 """A report as one HTML page, which needs no other file and holds no script."""
 
 import base64
+import re
 import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -35,7 +36,7 @@ _HEADINGS = {
     "min": "Lowest",
     "max": "Highest",
 }
-_SHARES = ("share", "coverage")
+_SHARES = re.compile(r"share(_.+)?|.+_share|coverage")
 _CRITERIA = ("DIC", "pD", "pV", "WAIC", "LOO", "logLik", "AIC", "BIC")
 _ON_SCALE = ("mean", "sd", "median", "min", "max", "observed", "observed mean")
 _ESTIMATE = "Estimate (95% interval)"
@@ -73,7 +74,7 @@ def _interval(row: Any, decimals: int | None) -> Cell:
 
 
 def _column(name: Any, values: pd.Series, decimals: int | None = None) -> list[Cell]:
-    if values.dtype.kind == "f" and any(word in str(name) for word in _SHARES):
+    if values.dtype.kind == "f" and _SHARES.fullmatch(str(name)):
         return [Cell(BLANK if pd.isna(value) else f"{value:.1%}") for value in values]
     if values.dtype.kind in "iuf":
         if str(name).startswith("ess"):

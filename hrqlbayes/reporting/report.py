@@ -127,28 +127,12 @@ def report(
     ...     "Findings" in page.read_text(encoding="utf-8")
     True
     """
+    options = ReportOptions.among(locals())
     if writable(path).suffix.lower() not in (".html", ".htm"):
         raise StorageError(
             f"The report is a web page, so {path} should end in .html. For a PDF, print it from a browser; "
             "for Excel or CSV use hb.export_tables."
         )
-    options = ReportOptions(
-        title=title,
-        main=main,
-        robust=robust,
-        characteristics=characteristics,
-        group=group,
-        threshold=threshold,
-        horizon=horizon,
-        discount=discount,
-        adjust_baseline=adjust_baseline,
-        after_dropout=after_dropout,
-        willingness_to_pay=willingness_to_pay,
-        discount_costs=discount_costs,
-        deaths_traced=deaths_traced,
-        weights=weights,
-        interviewer=interviewer,
-    )
     write_bytes(path, as_html(_document(fits, validation, options)))
     return as_path(path)
 
@@ -208,28 +192,13 @@ def export_tables(
     ...     (hb.export_tables(fit, folder) / "means.csv").exists()
     True
     """
+    options = ReportOptions.among(locals())
     target = as_path(path)
     workbook = target.suffix.lower() == ".xlsx"
     if workbook:
         writable(target)
     elif not target.is_dir() and (target.suffix or target.exists()):
         raise StorageError(f"{path} should end in .xlsx, or name a folder for the CSV files.")
-    options = ReportOptions(
-        main=main,
-        robust=robust,
-        characteristics=characteristics,
-        group=group,
-        threshold=threshold,
-        horizon=horizon,
-        discount=discount,
-        adjust_baseline=adjust_baseline,
-        after_dropout=after_dropout,
-        willingness_to_pay=willingness_to_pay,
-        discount_costs=discount_costs,
-        deaths_traced=deaths_traced,
-        weights=weights,
-        interviewer=interviewer,
-    )
     tables = _document(fits, validation, options).exported
     if workbook:
         write_bytes(target, as_workbook(tables))

@@ -150,7 +150,7 @@ def test_a_seed_is_drawn_recorded_and_kept_and_a_failure_to_converge_is_said(com
         ("[22, 31]", "[44]", r"\[validation\]"),
         ("only = [22, 31]", 'models = ["betta"]', "Did you mean 'beta'"),
         ("only = [22, 31]", '[report]\nmain = "best"', r"\[report\].*no model 'best'"),
-        ("only = [22, 31]", '[[exclude]]\nrule = "odd"', "no exclusion rule"),
+        ("only = [22, 31]", '[[exclude]]\nrule = "odd"', "must be .*same_value"),
     ],
 )
 def test_a_mistake_gives_one_message_before_anything_is_fitted(command, home, old, new, message):
@@ -322,3 +322,44 @@ def test_a_blank_in_where_and_rows_to_exclude(home):
     (home / "a.toml").write_text(DATA + 'where = { derived = "" }\n[[exclude]]\nrows = "withdrawn"')
     study = read_analysis(home / "a.toml", need_models=False).study
     assert (len(study.frame), study.n_people) == (len(table) - 1, 30)
+
+
+def test_a_choice_study(command, home):
+    pd.read_csv(example_path("dce_duration")).head(2400).to_csv(home / "choices.csv", index=False)
+    text = '[data]\nkind = "choices"\nfile = "choices.csv"\ninstrument = "SF-6Dv2"\n'
+    text += '[models.logit]\nfamily = "choice"\nrandom_effects = false\nmethod = "ml"\n'
+    status, _, err = command(text + "[validation]\nonly = [1]")
+    assert (status, "only is not for a choice model" in err) == (1, True)
+    status, out, err = command(text + "[validation]\nfolds = 2")
+    assert status == 0, err
+    values = hb.load(home / "a-results/fits/logit.nc").value_set()
+    assert f"a value of {values.range[0]:.3f}" in " ".join(out.split())
+    assert len(pd.read_csv(home / "a-results/value-sets/logit.csv")) == values.instrument.n_states
+
+
+def test_run_gives_the_robust_answer_on_a_real_trial(command, home, reference_data):
+    source = reference_data / "antidepressant" / "scores.csv"
+    status, out, err = command(f"""
+[data]
+kind = "scores"
+file = '{source}'
+subject = "id"
+time = "week"
+score = "hamd"
+bounds = [0, 52]
+arm = "arm"
+reference = {{ arm = "placebo" }}
+[models.beta]
+family = "beta"
+method = "ml"
+[models.MMRM]
+family = "linear"
+covariance = "unstructured"
+method = "ml"
+reml = true
+""")
+    assert status == 0, err
+    last = pd.read_csv(home / "a-results/tables/contrasts.csv").query("week == 6")
+    # R's mmrm gives a difference of -2.8, with a standard error of 1.1.
+    np.testing.assert_allclose(last[["estimate", "sd"]], [[-2.8, 1.1]] * 2, atol=0.1)
+    assert "was -2.8 (95% interval" in " ".join(out.split())

@@ -125,7 +125,11 @@ def characteristics(scope: Scope) -> Iterator[Item]:
         at_baseline = study.frame[study.visit_index == study.visits.index(study.baseline)]
         own = at_baseline.groupby(study.person)[study.score].mean().reindex(study.people)
         variables = {f"{score_in_words(study)} at baseline": own} | variables
-    if not variables and scores:
+    if not scores:
+        variables = {
+            "answers given": study.frame[study.person].value_counts().reindex(study.people, fill_value=0)
+        } | variables
+    if not variables:
         return
 
     everyone = pd.Index(study.people)
