@@ -19,6 +19,7 @@ from hrqlbayes.reporting import keys
 from hrqlbayes.reporting.kinds import Kind, arguments_of, as_arguments, faults, unknown
 from hrqlbayes.reporting.options import ReportOptions, default_validation, is_choice_model
 from hrqlbayes.results.checks.fold_plan import plan_folds
+from hrqlbayes.results.fit import Fit
 from hrqlbayes.results.storage import load
 
 
@@ -35,7 +36,7 @@ class Plan:
     def description(self) -> str:
         definition = self.model.definition
         method = "" if self.method == "gee" else f", by {self.method.upper()}"
-        return " ".join([f"{definition.title}{method}.", *definition.sentences()])
+        return "\n  ".join([f"{definition.title}{method}.", *definition.sentences()])
 
     def fit(self, seed: int) -> Any:
         if self.method == "mcmc":
@@ -189,6 +190,10 @@ def _plan(study: Study, given: Mapping[str, Any], sampling: Mapping[str, Any], h
         return _gee_plan(study, options)
     if lender := given.get("borrow"):
         earlier = load(_beside(home, lender["fit"]))
+        if not isinstance(earlier, Fit):
+            raise ModelError(
+                f"borrow takes a stored regression, and {lender['fit']} holds a {type(earlier).__name__}."
+            )
         own = options.get("priors") or {}
         borrowed = borrow(earlier, **as_arguments(lender, arguments_of(borrow)))
         options["priors"] = (own if isinstance(own, dict) else {"default": own}) | borrowed

@@ -14,7 +14,10 @@ def _kind(fit: BaseFit) -> tuple[str, str]:
             "Population-averaged odds ratios lie closer to 1"
         )
     if fit.definition.has_random_effects:
-        return "cluster-specific", "within one cluster or group. Population-averaged odds ratios lie closer to 1"
+        return (
+            "cluster-specific",
+            "within one cluster or group. Population-averaged odds ratios lie closer to 1",
+        )
     return "population-averaged", "between groups of people, not for any one person"
 
 
@@ -37,7 +40,9 @@ def odds_ratios(fit: BaseFit) -> pd.DataFrame:
     ['estimate', 'lower', 'upper']
     """
     if fit.definition.link is None:
-        raise ModelError("A custom model has no known link, so no odds ratios. Its coefficients are in summary().")
+        raise ModelError(
+            "A custom model has no known link, so no odds ratios. Its coefficients are in summary()."
+        )
     if fit.definition.link != "logit":
         raise ModelError(
             "A linear model has no odds ratios: its coefficients in summary() are differences in score. "
