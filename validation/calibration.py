@@ -34,11 +34,10 @@ class DataSet(NamedTuple):
 
 def _template(case: Case) -> Any:
     """The model on arbitrary scores. Its prior depends on the layout and on the occupied bounds alone."""
-    rng, (lower, upper) = np.random.default_rng(0), case.bounds
-    y = lower + (upper - lower) * rng.uniform(0.3, 0.5, len(case.layout.person))
+    y, chose_a = case.layout.arbitrary_answers(case.bounds)
     if case.ordered:
         y[:2] = case.bounds
-    return replace(case, mistake={}).model(y, np.arange(len(case.layout.pairs)) % 2 == 0)
+    return replace(case, mistake={}).model(y, chose_a)
 
 
 def _data_sets(model: Any, generative: Generative, rng: np.random.Generator) -> Iterator[DataSet]:
@@ -47,8 +46,6 @@ def _data_sets(model: Any, generative: Generative, rng: np.random.Generator) -> 
     while True:
         drawn = import_pymc().draw(variables, _BATCH, random_seed=rng, mode="FAST_COMPILE")
         values = {variable.name: array for variable, array in zip(variables, drawn, strict=True)}
-        for name in model.definition.design.groups:
-            values[f"{name}_effect"] = values[f"sd_{name}"][:, None] * values[f"{name}_z"]
         for k, (y, chose_a) in enumerate(zip(*generative.simulate(values, rng), strict=True)):
             if generative.usable(y):
                 truth = {name: array[k : k + 1] for name, array in values.items()}

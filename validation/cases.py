@@ -1,16 +1,24 @@
 """The models that are calibrated: one for each likelihood and structure."""
 
+import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 import hrqlbayes as hb
 from hrqlbayes._types import Floats
+from hrqlbayes.models.regression.definition import Regression
 from validation.layouts import DIMENSIONS, Layout, trial, valuations
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """`mistake` changes the options of the fit, but not those of the simulation."""
+    """`mistake` changes the options of the fit, but not those of the simulation.
+
+    A linear model's default priors give scores far beyond the bounds that set them. With `unbounded`, such
+    scores are put into the design past the reader, which would refuse them.
+    """
 
     family: str
     layout: Layout
@@ -18,6 +26,7 @@ class Case:
     priors: dict[str, Any]
     options: dict[str, Any]
     mistake: dict[str, Any] = field(default_factory=dict)
+    unbounded: bool = False
 
     @property
     def ordered(self) -> bool:
@@ -25,8 +34,17 @@ class Case:
 
     def model(self, y: Floats, chose_a: Any) -> Any:
         factory: Any = hb.beta_regression if self.family == "beta" else hb.linear_regression
-        study = self.layout.read(y, chose_a, self.bounds)
-        return factory(study, priors=self.priors or None, **self.options | self.mistake)
+        options = {"priors": self.priors or None, **self.options, **self.mistake}
+        if not self.unbounded:
+            return factory(self.layout.read(y, chose_a, self.bounds), **options)
+        stand_in = self.layout.read(*self.layout.arbitrary_answers(self.bounds), self.bounds)
+        design = copy.copy(factory(stand_in, **options).definition.design)
+        design.y = design.observed = y[stand_in.source_rows[design.rows]]
+        if len(chose_a):
+            design.choices = design.choices.assign(choice=np.where(chose_a, "A", "B"))
+        for cached in ("additive", "problem"):
+            vars(design).pop(cached, None)
+        return hb.Model(Regression(design))
 
 
 def _normal(mu: float, sigma: float) -> dict[str, Any]:
@@ -55,6 +73,11 @@ def _course(level: float, unit: float) -> dict[str, Any]:
 _LINEAR = {"sigma": _gamma(0.2), "sd_respondent": _half(0.15)}
 _BETA = {"phi": _gamma(15), "sd_respondent": _half(0.6)}
 _LINEAR_STATES = {"Intercept": _normal(0.7, 0.1), **_levels(0.06), **_LINEAR}
+_SHARED = {
+    "Intercept": _normal(0.8, 0.1),
+    **{f"weight_{name}": _normal(0.3, 0.1) for name in DIMENSIONS},
+    **_LINEAR,
+}
 _BETA_STATES = {"Intercept": _normal(1.5, 0.4), **_levels(0.25), **_BETA}
 _BETA_TRIAL = {**_course(0.5, 1), "phi": _gamma(15)}
 _LINEAR_TRIAL = {**_course(50, 8), "sigma": _gamma(5)}
@@ -101,5 +124,40 @@ CASES = {
         {"hybrid": True, "anchored": True},
     ),
     "smooth-states": Case("linear", valuations(), (-1, 2), _LINEAR, {"state_effect": "smooth"}),
+    "linear-default-priors": Case("linear", valuations(), (-1, 1), {}, _SEX, unbounded=True),
+    "hybrid-default-priors": Case(
+        "linear", valuations(choices=120), (-1, 1), {}, {"hybrid": True}, unbounded=True
+    ),
+    "shared-levels": Case(
+        "linear", valuations(), (-2, 2), _SHARED | {"L2": _normal(0.4, 0.2)}, {"shared_levels": True}
+    ),
+    "shared-monotone": Case(
+        "linear", valuations(), (-1, 1), {}, {"shared_levels": True, "monotone": True}, unbounded=True
+    ),
+    "random-scale": replace(
+        _CENSORED,
+        priors=_CENSORED.priors | {"sd_respondent": _half(0.5)},
+        options=_CENSORED.options | {"random_effects": "scale"},
+    ),
+    "shared-scale-hybrid": Case(
+        "linear",
+        valuations(choices=120),
+        (-1, 2),
+        _SHARED | {"sd_respondent": _half(0.5), "theta": _gamma(4)},
+        {
+            "shared_levels": True,
+            "random_effects": "scale",
+            "censored_below": -1,
+            "hybrid": True,
+            "state_effect": "smooth",
+        },
+    ),
+    "groups": Case(
+        "linear",
+        valuations(interviewers=5),
+        (-2, 2),
+        _LINEAR_STATES | {"sd_interviewer": _half(0.15)},
+        {"groups": ["interviewer"]},
+    ),
     "wrong-likelihood": replace(_CENSORED, mistake={"censored_below": None}),
 }

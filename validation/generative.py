@@ -45,7 +45,13 @@ class Generative:
     def _predictors(self, v: Values) -> tuple[Floats, Floats, Floats]:
         """The predictor and σ or φ of each row, and the log odds of each choice."""
         layout = self.layout
-        eta = self._linear(layout.columns, v["beta"]) + v[f"{self.kind}_effect"][:, layout.person]
+        eta, own = self._linear(layout.columns, v["beta"]), v[f"{self.kind}_effect"][:, layout.person]
+        if self.case.options.get("random_effects") == "scale":
+            assert layout.levels is not None
+            own = own * (self.state_predictor(v, layout.levels)[:, layout.state] - v["beta"][:, :1])
+        eta += own
+        if "interviewer_effect" in v:
+            eta += v["interviewer_effect"][:, layout.rows["interviewer"]]
         if "slope_effect" in v:
             eta += v["slope_effect"][:, layout.person] * layout.columns["time"]
         if layout.cluster is not None:
@@ -82,6 +88,8 @@ class Generative:
         It looks at the scores alone. That leaves each posterior as it is, and so the ranks uniform.
         """
         lower, upper = self.case.bounds
+        if self.case.unbounded:
+            return True
         if not np.all((lower <= y) & (y <= upper)) or np.mean(y == self.limit) > 0.5:
             return False
         if self.case.ordered and not (y.min() == lower and y.max() == upper):

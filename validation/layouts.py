@@ -26,6 +26,11 @@ class Layout:
     #: For each paired choice, the places of A and B among the valued states.
     pairs: Ints = field(default_factory=lambda: np.empty((0, 2), dtype=np.int64))
 
+    def arbitrary_answers(self, bounds: tuple[float, float]) -> tuple[Floats, Any]:
+        """Scores and choices that any reader takes."""
+        shares = np.random.default_rng(0).uniform(0.3, 0.5, len(self.person))
+        return bounds[0] + (bounds[1] - bounds[0]) * shares, np.arange(len(self.pairs)) % 2 == 0
+
     def read(self, y: Floats, chose_a: Any, bounds: tuple[float, float]) -> Any:
         if self.levels is None:
             cluster = None if self.cluster is None else "cluster"
@@ -58,7 +63,9 @@ def _ids(prefix: str, numbers: Ints) -> list[str]:
     return [f"{prefix}{number:02d}" for number in numbers]
 
 
-def valuations(choices: int = 0, people: int = 20, states: int = 24, each: int = 6) -> Layout:
+def valuations(
+    choices: int = 0, interviewers: int = 0, people: int = 20, states: int = 24, each: int = 6
+) -> Layout:
     rng = np.random.default_rng(0)
     # 11111 and 33333 are left out, so that the worst state is there to be predicted.
     chosen = np.sort(rng.choice(np.arange(1, 242), states, replace=False))
@@ -67,6 +74,8 @@ def valuations(choices: int = 0, people: int = 20, states: int = 24, each: int =
     person = np.repeat(np.arange(people), each)
     male = person % 3 == 0
     rows = {"respondent": _ids("P", person), "state": labels(levels)[state], "sex": np.where(male, "m", "f")}
+    if interviewers:
+        rows["interviewer"] = person % interviewers
     a = rng.integers(states, size=choices)
     pairs = np.column_stack([a, (a + rng.integers(1, states, size=choices)) % states])
     columns = state_columns(levels[state]) | {"sex[T.m]": 1.0 * male}

@@ -16,7 +16,7 @@ def _for_average_respondent(design: Design) -> Floats:
     """The matrix from all coefficients to the leading ones, with the intercept at the average covariates."""
     matrix = np.eye(len(design.leading_terms), len(design.terms))
     if "Intercept" in design.terms:
-        matrix[0, len(matrix) :] = design.person_weights @ design.covariate_matrix(design.frame)
+        matrix[0, len(matrix) :] = design.row_shares @ design.covariate_matrix(design.frame)
     return matrix
 
 

@@ -148,7 +148,7 @@ class Design:
         return None if self.survey_weights is None else self.survey_weights.loc[people].to_numpy(np.float64)
 
     @property
-    def person_weights(self) -> Floats:
+    def row_shares(self) -> Floats:
         """Shares that add up to 1, in which each person counts once, or by their survey weight."""
         weights = self.weights_of(self.people)
         return ((1 if weights is None else weights) / len(self.people) / np.bincount(self.person))[

@@ -65,7 +65,7 @@ class ValuationDesign(Design):
         self._refuse_state_covariates()
         if spec.anchored or spec.monotone:
             # Full health is then pinned for the average respondent, whatever the units and reference levels.
-            self.centre = self.person_weights @ self.covariates.matrix(self.frame)
+            self.centre = self.row_shares @ self.covariates.matrix(self.frame)
         if spec.hybrid and (reason := self._unanchored(self.additive)):
             raise NotEstimableError(f"{study.source}: {reason}")
         self._check()

@@ -24,10 +24,6 @@ class Density(NamedTuple):
     theta_power: float = 0.0
     """In a hybrid model, q is first multiplied by θ to this power."""
 
-    @property
-    def tilt(self) -> float:
-        return self.theta_power
-
 
 @dataclass(frozen=True, eq=False)
 class Prior:

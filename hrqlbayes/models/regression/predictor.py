@@ -154,7 +154,7 @@ class RegressionPredictor(Predictor):
         key = problem.parts[1].index if design.covariates.names else np.zeros_like(design.state)
         key = key if by_severity else key * len(problem.dispersion.matrix) + problem.dispersion.index
         _, first, pattern = np.unique(key, return_index=True, return_inverse=True)
-        weights, leading = np.bincount(pattern, design.person_weights), len(design.leading_terms)
+        weights, leading = np.bincount(pattern, design.row_shares), len(design.leading_terms)
         states, sd = design.states.predictor(design.state_levels, p), design.random_sd(p)
         of_state, means = np.unique(design.state, return_index=True)[1], np.zeros(states.shape)
         if design.scaled:
