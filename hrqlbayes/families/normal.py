@@ -21,9 +21,6 @@ def normal_tail(z: float) -> tuple[float, float]:
     return (below if z < 0 else above), (1 / ratio if z < 0 else density / (1 - density * ratio))
 
 
-_normal_tail = normal_tail
-
-
 def normal_rows(table: Any) -> None:
     t = table[0]
     for repeat in range(t.repeats):

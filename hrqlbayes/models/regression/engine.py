@@ -40,6 +40,10 @@ class CompiledEngine(Engine[Parameters]):
         self._target, self._latest = Target(self._problem, self._prior, centre), []
         if not self._target.follows_groups:  # Their SDs trade off along curved ridges.
             return settings._replace(short=False, target_accept=max(settings.target_accept, 0.88))
+        if len(self._problem.groups) > 1:  # Seven steps in place of three gain no more than they cost.
+            return settings._replace(
+                path_length=2.5, target_accept=settings.target_accept if attempt else 0.72
+            )
         # Where no SD has a long tail to cross, shorter steps give the best tail ESS.
         return settings if self._problem.groups else settings._replace(longest_step=0.85)
 

@@ -192,7 +192,7 @@ class RegressionPredictor(Predictor):
         return likelihood.choice_log_odds(self._design, self._p, a, b)
 
     def by_observation(self) -> Iterator[Floats]:
-        return likelihood.by_observation(self._design, self._p, self.linear_predictor)
+        return likelihood.by_observation(self._design, self._p, self._effects)
 
     def by_person(self, rows: Bools | None = None, choices: Bools | None = None) -> Iterator[Floats]:
         return likelihood.by_person(self._design, self._p, rows, choices)
