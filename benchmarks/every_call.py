@@ -218,7 +218,7 @@ def choices(timer: Timer, people: int) -> None:
     _of_fits(timer, fit, {"mixed": fit})
     plain = hb.choice_model(study, random_effects=False, anchor=-0.4)
     timer.methods("ML fit", timer.time("model.maximize", plain.maximize))
-    timer.command("choices", CHOICES, {"anchor": -0.4})
+    timer.command("choices", CHOICES, {"family": "choice", "anchor": -0.4})
 
 
 #: By study, its calls and its usual number of people.

@@ -19,7 +19,7 @@ from hrqlbayes.results.base_fit import BaseFit
 #: Members that the package's own modules call on each other. They may change in any release.
 INTERNAL = {
     *("to_parts", "from_parts", "try_parse", "form", "person_kind", "restore", "groups", "annotate"),
-    *("marginal", "person_scores", "fold"),
+    *("marginal", "person_scores", "fold", "by_person", "clustered", "estimate"),
     *("inputs", "predictor", "parameters", "refit", "refitter", "warn_if_unconverged", "likelihood_criteria"),
 }
 #: Of a fit, the class methods by which a model makes one.

@@ -14,6 +14,7 @@ from hrqlbayes.errors import DataError
 ROLES = ("person", "outcome", "state", "time", "arm", "cluster", "death", "cost", "weights", "baseline_score")
 _COLUMNS_SHOWN = 20
 _LARGE_LOSS = 0.1
+_MANY_MISSING = 1 / 3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -82,9 +83,11 @@ def losses(dropped: pd.DataFrame, exclusions: pd.DataFrame, person_kind: str) ->
 
 
 def large_loss(reasons: pd.Series, kept: int) -> tuple[Caveat, ...]:
-    share = len(reasons) / max(kept + len(reasons), 1)
-    if share <= _LARGE_LOSS:
+    """A caveat if many rows were dropped. Death is no loss, and every trial misses some scores."""
+    reasons = reasons[reasons != "dead"]
+    total = max(kept + len(reasons), 1)
+    unexpected = (reasons != "missing score").sum() > _LARGE_LOSS * total
+    if not unexpected and len(reasons) <= _MANY_MISSING * total:
         return ()
-    return (
-        Caveat(f"{share:.0%} of the rows were left out in reading ({_by_reason(reasons)}).", FAILED_CHECK),
-    )
+    sentence = f"{len(reasons) / total:.0%} of the rows were left out in reading ({_by_reason(reasons)})."
+    return (Caveat(sentence, FAILED_CHECK) if unexpected else Caveat(sentence),)

@@ -51,7 +51,6 @@ class Scores(Study):
     """
 
     person_kind = "subject"
-    _EXPECTED_LOSSES = ("missing score", "dead")
     _RULES: ClassVar = {
         "no_scores": ("has no score at any visit", _no_scores),
         "no_baseline": ("has no score at baseline", _no_baseline),

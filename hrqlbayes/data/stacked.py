@@ -27,8 +27,10 @@ def _candidates(table: Table, roles: Collection[str]) -> Iterator[tuple[str, Int
 def refusal(table: Table, column: str, rows: Bools, finding: str) -> DataError:
     """The error for a column that tells apart the rows of several analyses."""
     cells = table.labelled(column)[rows]
-    counts = compact(cells.dropna()).value_counts(sort=False)
-    values = ([None] if cells.hasnans else []) + counts.index.tolist()
+    counts = compact(cells.dropna()).value_counts(sort=False).to_dict()
+    if cells.hasnans:
+        counts[None] = cells.isna().sum()
+    values = sorted(counts, key=lambda value: -counts[value])
     return DataError(
         f"{table.source}: {finding} {column!r}, which has {listing(values, 8)}. Keep the rows of one "
         f"analysis, as with where={{{column!r}: {values[0]!r}}}; a list keeps several values."

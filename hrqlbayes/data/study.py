@@ -49,9 +49,6 @@ class Study(Printable):
     #: By name, the reason that is logged and a function that gives the ids of the people concerned.
     _RULES: ClassVar[Mapping[str, tuple[str, Callable[[Any], Iterable[str]]]]]
 
-    #: Reasons to drop a row that belong to this kind of study, and so are no cause for a caveat.
-    _EXPECTED_LOSSES: ClassVar[tuple[str, ...]] = ()
-
     def __init__(self, meta: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> None:
         nobody = pd.DataFrame({"person": [], "reason": []}, dtype="str")
         self.__dict__.update(_meta=dict(meta), _tables={"exclusions": nobody, **tables}, _columns={})
@@ -358,7 +355,7 @@ class Study(Printable):
         """A sentence on any large loss of rows in reading, which every fit of the study repeats."""
         reasons = self._tables["dropped"]["reason"]
         kept = self._tables["rows"][self.outcome].count() + len(self._tables.get("choices", ()))
-        return description.large_loss(reasons[~reasons.isin(self._EXPECTED_LOSSES)], kept)
+        return description.large_loss(reasons, kept)
 
     def to_parts(self) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
         """The study as a dict fit for JSON, and tables of float64, int64 and text columns."""

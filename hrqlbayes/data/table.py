@@ -22,6 +22,8 @@ type Where = Mapping[str, Any]
 
 #: The arguments whose columns a list of numbers in ``missing`` does not blank by itself.
 _TIMES = ("time", "death", "start")
+#: The arguments whose columns may carry a sign such as % or £.
+_AMOUNTS = ("score", "wide", "baseline_score", "cost")
 
 
 def needed_columns(pairs: Iterable[tuple[str, Any]]) -> dict[str, str]:
@@ -107,9 +109,13 @@ class Table:
             raise DataError(f"{self.source} has no rows of data.")
         self._blank_words(literal, codes)
         factors = [found for name in reference or {} for found in matching_columns(names, name)]
-        visits = [name for name, argument in needed.items() if argument == "time"]
+        factors += [n for n, kind in zip(names, grid.cells.dtypes, strict=True) if kind == "category"]
+        # A time or a duration is in the declared unit, so one that names its own must not lose it.
+        declared = [name for name, argument in needed.items() if argument not in _AMOUNTS]
         written = self.frame.select_dtypes("str").drop(columns=[*ids, *states], errors="ignore")
-        read = written_numbers.read_numbers(written, decimal=decimal, keep_units=[*factors, *visits])
+        read = written_numbers.read_numbers(
+            written, decimal=decimal, keep_units=[*factors, *declared, *self.labels]
+        )
         for name, cells in read.columns.items():
             self.frame[name] = cells
         self.notes += read.notes

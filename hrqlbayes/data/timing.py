@@ -66,6 +66,8 @@ def timing(table: Table, column: str, people: pd.Series, needed: Bools, options:
     visits = options.visits
     if visits is not None and (isinstance(visits, str) or not np.iterable(visits) or not len(visits)):
         raise DataError(f"visits= lists the visits in order, or maps each to its time; got {visits!r}.")
+    if visits is not None and text(pd.Series(list(visits), dtype=object)).duplicated().any():
+        raise DataError(f"visits= lists a visit twice; got {listing(visits, 12)}.")
     if isinstance(visits, Mapping) and not np.isfinite(_as_numbers(visits.values())).all():
         raise DataError(f"visits= must map each visit to a number; got {listing(visits.values())}.")
     # A listed code that lies between other visits is a visit. Beyond them, a score leaves it in doubt.

@@ -158,6 +158,14 @@ def _ranked(labels: Sequence[Any], keys: Sequence[Any]) -> list[Any]:
     return [labels[i] for i in sorted(range(len(labels)), key=keys.__getitem__)]
 
 
+def _check_unit(times: Mapping[Any, float], unit: str | None) -> None:
+    """Refuse "Week 4" as time 4 in months."""
+    for label, time in times.items():
+        named = times_in_words([label], None) if isinstance(label, str) and time and unit else None
+        if named and named[0] == [time] and named[1] not in (None, unit):
+            raise DataError(f"visits= puts {label!r} at {time:g} {unit}. Correct it, or time_unit=.")
+
+
 def schedule(
     labels: Sequence[Any],
     unit: str | None,
@@ -181,6 +189,7 @@ def schedule(
     times: dict[Any, float] | None = None
     if isinstance(declared, Mapping):
         times = {label: float(declared[label]) for label in labels}
+        _check_unit(times, unit)
     elif not any(isinstance(label, str) for label in labels):
         times = {label: float(label) for label in labels}
     elif found := times_in_words(labels, unit):

@@ -17,14 +17,12 @@ _FORMS = {
 #: A number in either convention.
 LOOKS_NUMERIC = r"[+−-]?[0-9][0-9.,]*"
 _CURRENCY = "[$£€¥]|US[$]|GBP|EUR|USD|CHF|kr[.]?"
-# Without a space, only these are units: 2b is a stage, and 3rd a rank.
-_UNITS = (
-    "[%‰°]|°[CF]|[kmµ]?g|[ckm]?m|m[lL]|lbs?|mmHg|kg/m[2²]|bpm|y|yrs?|years?|mos?|months?|wks?|weeks?|days?"
-)
 _WITH_UNIT = (
     rf"^(?P<sign>[+−-]?)(?P<before>{_CURRENCY})?\s?(?P<number>[+−-]?[0-9](?:[0-9.,]|{_SPACE}[0-9])*)"
-    rf"(?P<after>\s?(?:{_UNITS}|{_CURRENCY})|\s[^\W\d]\S*)?$"
+    r"\s?(?P<after>(?:[%‰°$£€¥/]|[^\W\d])(?:\S|\s\D)*)?$"
 )
+#: Up to this many values with different endings are names, such as the stages 2a and 2b.
+_MAX_NAMES = 12
 
 
 class Reading(NamedTuple):
@@ -66,20 +64,16 @@ def read_numbers(frame: pd.DataFrame, *, decimal: str | None, keep_units: Collec
 def _without_units(cells: pd.Series) -> tuple[pd.Series, list[str]]:
     """A column of quantities such as "45%" or "£1,200" as its numbers, and the units that were written.
 
-    Any other column comes back as it is, with no units. So do a few amounts that recur, such as doses.
+    Any other column comes back as it is, with no units.
     """
     distinct = cells.dropna().drop_duplicates()
-    if distinct.str.fullmatch(LOOKS_NUMERIC).all() or distinct.str.contains("[0-9]").mean() <= 0.5:
-        return cells, []
-    if len(distinct) <= 5 and cells.count() >= 5 * len(distinct):
-        return cells, []
-    if distinct.head(200).str.extract(_WITH_UNIT)["number"].notna().mean() <= 0.5:
+    if distinct.str.fullmatch(LOOKS_NUMERIC).all() or distinct.head(200).str.match(_WITH_UNIT).mean() <= 0.5:
         return cells, []
     parts = distinct.str.extract(_WITH_UNIT).set_axis(distinct).dropna(subset="number").fillna("")
     units = (parts["before"] + parts["after"]).str.strip()
     # "1 year" and "2 years" have one unit.
     kinds = units[units != ""].str.casefold().str.removesuffix("s").drop_duplicates()
-    if len(kinds) > max(2, len(parts) / 2):  # Numbered names, such as "1 North".
+    if (units != "").mean() <= 0.5 or (len(kinds) > 1 and len(parts) <= max(_MAX_NAMES, 2 * len(kinds))):
         return cells, []
     bare = cells.map(parts["sign"] + parts["number"]).astype("str").fillna(cells)
     return bare if len(kinds) == 1 else cells, units[kinds.index].tolist()

@@ -132,7 +132,9 @@ def test_a_far_code_with_another_label_is_asked_about(tmp_path):
 # Types
 
 
-@pytest.mark.parametrize("form", ["{:.0f}%", "{:.1f} kg", "£{:.2f}", "{:.0f}cm", "{:.0f} years"])
+@pytest.mark.parametrize(
+    "form", ["{:.0f}%", "{:.1f} kg", "£{:.2f}", "{:.0f}cm", "{:.0f} years old", "{}mmol/L", "{}% predicted"]
+)
 def test_numbers_with_a_unit_are_numbers(form):
     assert read_scores(TRIAL.assign(x=[form.format(age) for age in AGES])).column("x").tolist() == list(AGES)
 
@@ -140,8 +142,15 @@ def test_numbers_with_a_unit_are_numbers(form):
 def test_mixed_units_are_refused_and_bands_stay_factors():
     with pytest.raises(DataError, match="several units, 'kg', 'lb'"):
         read_scores(TRIAL.assign(x=[f"{age} {'kg' if age < 50 else 'lb'}" for age in AGES])).column("x")
-    for levels in (["60 to 69", "70 to 79"], ["18-24", "65+"], ["10 mg", "20 mg"], ["2a", "2b"]):
+    for levels in (["60 to 69", "70 to 79"], ["18-24", "65+"], ["2a", "2b"]):
         assert read_scores(TRIAL.assign(x=levels * 10)).column("x").cat.categories.tolist() == levels
+
+
+def test_doses_are_a_factor_where_they_are_declared_one():
+    rows = TRIAL.assign(x=["10 mg", "20 mg"] * 10)
+    assert read_scores(rows).column("x").tolist() == [10, 20] * 10
+    for study in (read_scores(rows, reference={"x": "10 mg"}), read_scores(rows.astype({"x": "category"}))):
+        assert study.column("x").tolist() == rows["x"].tolist()
 
 
 def test_codes_with_leading_zeros_are_no_quantities():
@@ -212,6 +221,7 @@ def test_a_large_loss_of_rows_is_in_a_fits_caveats():
         values.assign(state=values["state"].mask(values.index % 4 == 0)), instrument="SF-6D"
     )
     assert "25% of the rows" in " ".join(hb.linear_regression(study).maximize().caveats)
+    assert "50% of the rows" in read_scores(TRIAL.assign(score=[0.5, 9] * 10), missing=[9]).caveats[0]
 
 
 # Layouts

@@ -88,6 +88,8 @@ def test_two_names_for_one_visit():
     study = read_scores(rows, visits={"BL": 0, "Week 12": 12, "End": 12})
     assert study.frame["time"].tolist() == ["BL", "Week 12"] * 2
     assert "BL = 0, Week 12 = 12" in repr(study)
+    with pytest.raises(DataError, match="'Week 12' at 12 months"):
+        read_scores(rows, visits={"BL": 0, "Week 12": 12, "End": 12}, time_unit="months")
 
 
 def test_an_event_without_scores_needs_no_time():
@@ -208,6 +210,11 @@ DYING = pd.DataFrame(
 def test_a_death_decades_later_is_refused(died, unit):
     with pytest.raises(DataError, match="long after the study"):
         read_scores(DYING.assign(died=died), death="died", time_unit=unit, missing=[9])
+
+
+def test_a_death_in_a_unit_of_its_own_is_not_read_in_the_visits_unit():
+    with pytest.raises(DataError, match="'100 days' is not a number"):
+        read_scores(DYING.assign(died=[None] * 3 + ["100 days"] * 3), death="died", missing=[9])
 
 
 def test_a_list_of_codes_never_blanks_times_or_deaths_in_silence():
