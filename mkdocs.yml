@@ -9,6 +9,8 @@ nav:
   - Guides:
       - value-sets.md
       - trials.md
+      - mmrm.md
+      - cost-effectiveness.md
       - choosing.md
       - data.md
       - evaluation.md
@@ -19,10 +21,12 @@ nav:
       - instruments.md
       - priors.md
       - methods.md
+      - trial-methods.md
       - papers.md
       - sources.md
       - file-format.md
   - Evidence:
       - validation.md
       - speed.md
-  - architecture.md
+  - For developers:
+      - architecture.md

@@ -13,8 +13,9 @@ from tools.public import Entry
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 _OPENING = """\
-<!-- Written by `python -m tools.api_page`. Change the docstrings, and not this page. -->
 # API
+
+<!-- Written by `python -m tools.api_page`. Change the docstrings, and not this page. -->
 
 Everything is reached through `import hrqlbayes as hb`, which the examples assume. Arguments after `*` must
 be given by name. Every result prints in a terminal and in a notebook, and every plot is a matplotlib
