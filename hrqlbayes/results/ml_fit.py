@@ -223,7 +223,16 @@ class MLFit(WaldFit):
             "converged": int(maximum.converged),
             "at_boundary": " ".join(maximum.at_boundary) or "none",
         }
-        return stored(arrays, attributes)
+        # x is in the search's own terms. Readers of the file want the rows of the summary.
+        names, values = list(self.definition.names), self.definition.reported(self.parameters).T
+        deviations = self.uncertainty.deviations(values)
+        arrays["estimate"] = ("term",), self.uncertainty.estimate(values)
+        arrays["term_covariance"] = ("term", "other_term"), deviations @ deviations.T
+        labels = {"term": names, "other_term": names}
+        if self._design.effects:
+            labels["effect"] = list(self.definition.effect_names)
+            labels[self.data.person_kind] = self.inputs.people.tolist()
+        return {"estimates": stored(arrays, attributes)["estimates"].assign_coords(labels)}
 
     @classmethod
     def restore(cls, definition: Regression, groups: dict[str, Any]) -> Self:

@@ -95,6 +95,12 @@ class _GraphModel(Definition[GraphParameters]):
     def reported(self, parameters: GraphParameters) -> Floats:
         return parameters.cells[:, self.spec.layout.shown]
 
+    def coordinates(self) -> dict[str, Any]:
+        labelled = {dim: np.array(own) for along in self.spec.by_person.values() for dim, own in along.items()}
+        if labelled:
+            labelled["person"] = np.array(self.inputs.people, dtype=str)
+        return self.spec.layout.coordinates() | labelled
+
 
 class WithoutCode(_GraphModel):
     """A stored custom model that was opened without its function."""
@@ -102,6 +108,8 @@ class WithoutCode(_GraphModel):
     def __init__(self, study: Study, spec: GraphOptions) -> None:
         self.inputs = inputs_of(build_design(study, spec.regression))
         self.spec, self.names = spec, spec.layout.names
+        #: The draws along people, which only the graph could turn into effects.
+        self._kept: Variables = {}
 
     def sentences(self) -> list[str]:
         return [*super().sentences(), self.spec.needs_code.replace("This needs", "All but the summary needs")]
@@ -112,8 +120,12 @@ class WithoutCode(_GraphModel):
     on = predictor = graph = engines = _refuse  # type: ignore[assignment]
 
     def from_variables(self, named: Mapping[str, Floats], seed: int) -> tuple[GraphParameters, None]:
+        self._kept = {name: (tuple(along), named[name]) for name, along in self.spec.by_person.items()}
         cells = self.spec.layout.join(named)
         return GraphParameters(cells[:, :0], cells, seed), None
+
+    def to_variables(self, parameters: GraphParameters, effects: Floats | None) -> Variables:
+        return self.spec.layout.split(parameters.cells) | self._kept
 
 
 class Custom(_GraphModel):
@@ -135,27 +147,24 @@ class Custom(_GraphModel):
         model = graph.model
         self._of_people, self._of_all = graph.named()
         terms = [*model.observed_RVs, *model.potentials, *model.free_RVs]
+        self._personal = graph.flat.function(graph.flat.given(self._of_people))
+        values = zip(self._of_people, self._personal(*trial_points(graph.flat)), strict=True)
         self.spec = GraphOptions(
             regression=columns,
             functions=tuple(map(name_of, functions)),
             layout=Layout.of(graph.flat, self._of_all),
             fingerprint=fingerprint(graph.flat, terms, [model["mean"]]),
             text=written(terms),
+            by_person={v.name: labels(graph.flat, v, own.shape[1:]) | {"person": []} for v, own in values},
         )
         self.names = self.spec.layout.names
         contract.check_distinct(self.names)
         self.size = graph.flat.size + self.spec.layout.size
         self.effects_shape = graph.flat.n_effects, graph.flat.people
         self._cells = graph.flat.function(graph.flat.given(self._of_all))
-        self._personal = graph.flat.function(graph.flat.given(self._of_people))
-        values = self._personal(*trial_points(graph.flat))
-        self._person_labels = {
-            v.name: labels(graph.flat, v, own.shape[1:])
-            for v, own in zip(self._of_people, values, strict=True)
-        }
         self.effect_names = tuple(
             cell
-            for name, along in self._person_labels.items()
+            for name, along in self.spec.by_person.items()
             for cell in cell_names(name, {dim: own for dim, own in along.items() if dim != "person"})
         )
 
@@ -216,7 +225,7 @@ class Custom(_GraphModel):
             [own.astype(np.float32) for own in self._personal(parameters.free[block], effects[block])]
             for block in blocks(len(effects), effects[0].size // 16)
         ]
-        parts = zip(self._person_labels.items(), zip(*runs, strict=True), strict=True)
+        parts = zip(self.spec.by_person.items(), zip(*runs, strict=True), strict=True)
         return {name: (tuple(along), np.concatenate(own)) for (name, along), own in parts}
 
     def person_effects(self, parameters: GraphParameters, effects: Floats) -> Floats:
@@ -225,12 +234,6 @@ class Custom(_GraphModel):
             for dims, values in self._person_variables(parameters, effects).values()
         ]
         return np.concatenate(parts, axis=1)
-
-    def coordinates(self) -> dict[str, Any]:
-        of_people = {
-            dim: np.array(own) for along in self._person_labels.values() for dim, own in along.items()
-        }
-        return self.spec.layout.coordinates() | of_people
 
     def to_variables(self, parameters: GraphParameters, effects: Floats | None) -> Variables:
         return self.spec.layout.split(parameters.cells) | self._person_variables(parameters, effects)

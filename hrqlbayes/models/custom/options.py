@@ -1,7 +1,7 @@
 """What a file holds of a model that has functions of a user's. It never holds their code."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +25,8 @@ class GraphOptions:
     """Values of the graph at fixed points, by which another function is told from the one that was fitted."""
     text: str
     """The distributions that the functions state."""
+    by_person: Mapping[str, Mapping[str, Sequence[Any]]] = field(default_factory=dict)
+    """A custom model's variables along people, with their labels. The people's own are left empty."""
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -33,6 +35,7 @@ class GraphOptions:
             "layout": self.layout.to_dict(),
             "fingerprint": list(self.fingerprint),
             "text": self.text,
+            "by_person": self.by_person,
         }
 
     @classmethod
@@ -43,6 +46,7 @@ class GraphOptions:
             layout=Layout(**stored["layout"]),
             fingerprint=tuple(stored["fingerprint"]),
             text=stored["text"],
+            by_person=stored["by_person"],
         )
 
     @property

@@ -116,8 +116,9 @@ class GraphPredictor(Predictor):
         if not self._n_effects:
             return _Nodes(np.empty((sets, 0, 1)), np.ones((sets, 1)), np.ones(1))
         rule = quadrature.rule(self._n_effects, quadrature.POPULATION)
-        normal = self._priors
-        masses = normal.log_masses(partial(self._log_density, self._free, None), rule)[:, :, 0]
+        log_density = partial(self._log_density, self._free, None)
+        normal = self._priors.matched(log_density, rule)[1]
+        masses = normal.log_masses(log_density, rule)[:, :, 0]
         shares = softmax(masses, axis=1)
         usual = shares.mean(axis=0)
         kept = usual > 1e-10

@@ -23,6 +23,7 @@ type LogDensity = Callable[[Floats], Floats]
 
 #: By the number of effects, Gauss-Hermite nodes for each. More effects get quasi-random nodes.
 SCOUTING, LIKELIHOOD, POPULATION = {1: 3, 2: 3, 3: 3}, {1: 9, 2: 5, 3: 4}, {1: 41, 2: 11, 3: 6}
+_LENGTHS = np.array([1, 1 / 4, 1 / 16, 1 / 64, 0])
 
 
 class Rule(NamedTuple):
@@ -98,7 +99,10 @@ class Normal(NamedTuple):
             sizes, axes = np.linalg.eigh(precision) if effects > 1 else (precision[..., 0], np.ones(1))
             scaled = axes / np.sqrt(np.clip(sizes, 1 / 16, 1e4))[..., None, :]
             step = np.clip(np.matvec(scaled, np.vecmat(slope, scaled)), -longest, longest)
-            now = Normal(now.mean + np.matvec(now.root, step), now.root @ scaled)
+            # A step from a flat tail can overshoot into a steep one, so the best of several lengths is taken.
+            tried = now.mean[:, None] + _LENGTHS[:, None, None] * np.matvec(now.root, step)[:, None]
+            best = np.nan_to_num(log_density(tried), nan=-np.inf).argmax(axis=1)
+            now = Normal(np.take_along_axis(tried, best[:, None, :, None], axis=1)[:, 0], now.root @ scaled)
         return now
 
     def log_masses(self, log_density: LogDensity, own: Rule) -> Floats:

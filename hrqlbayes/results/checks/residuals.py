@@ -278,6 +278,7 @@ def person_effects(fit: BaseFit) -> pd.DataFrame:
     >>> fit.person_effects().shape
     (124, 4)
     """
+    _ = fit.predictor  # A custom fit that was opened without its code says so here.
     if fit.effects is None or not fit.definition.effect_names:
         raise ModelError("This model has no person effects. Fit a regression with random_effects=True.")
     index = pd.Index(fit.inputs.people, name=fit.data.person_kind)
