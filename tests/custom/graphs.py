@@ -16,7 +16,9 @@ def trial(people=60, seed=1):
     effect = rng.normal(0, 0.08, people).repeat(3)
     table["score"] = 0.5 + 0.005 * table["time"] * (table["subject"] % 2) + effect
     table["score"] += rng.normal(0, 0.06, len(table))
-    return hb.read_scores(table, bounds=(0, 1), arm="arm", reference={"arm": "control"}, utility=True, time_unit="months")
+    return hb.read_scores(
+        table, bounds=(0, 1), arm="arm", reference={"arm": "control"}, utility=True, time_unit="months"
+    )
 
 
 def normal(rows):
@@ -51,15 +53,29 @@ def limited_mixture(rows):
 
     a, b = (low - mu) / sigma, (high - mu) / sigma
     below, above = pm.math.invprobit(a), pm.math.invprobit(-b)
-    between = mu * (1 - below - above) + sigma * (pm.math.exp(-(a**2) / 2) - pm.math.exp(-(b**2) / 2)) / np.sqrt(2 * np.pi)
+    between = mu * (1 - below - above) + sigma * (
+        pm.math.exp(-(a**2) / 2) - pm.math.exp(-(b**2) / 2)
+    ) / np.sqrt(2 * np.pi)
     pm.Deterministic("mean", (shares * (low * below + between + above)).sum(axis=1), dims="row")
 
     def logp(y, shares, mu, sigma):
         latent = pm.Censored.dist(pm.Normal.dist(mu, sigma), low, high)
-        return pm.math.logsumexp(pm.math.log(shares) + pm.logp(latent, pm.math.minimum(y, high)[:, None]), axis=1, keepdims=False)
+        return pm.math.logsumexp(
+            pm.math.log(shares) + pm.logp(latent, pm.math.minimum(y, high)[:, None]), axis=1, keepdims=False
+        )
 
     def random(shares, mu, sigma, rng=None, size=None):
         y = np.where(rng.random(len(mu)) < shares[:, 0], *rng.normal(mu, sigma).T)
         return np.where(y > high, 1.0, np.maximum(y, low))
 
-    pm.CustomDist("y", shares, mu, sigma, logp=logp, random=random, signature="(k),(k),(k)->()", observed=rows.y, dims="row")
+    pm.CustomDist(
+        "y",
+        shares,
+        mu,
+        sigma,
+        logp=logp,
+        random=random,
+        signature="(k),(k),(k)->()",
+        observed=rows.y,
+        dims="row",
+    )

@@ -31,7 +31,9 @@ def assert_alike(a, b):
 
 
 def test_the_same_model_gives_the_same_answers(custom, shipped):
-    assert_alike(custom.summary().rename(index={"sd": "sd_subject"}).loc[shipped.summary().index], shipped.summary())
+    assert_alike(
+        custom.summary().rename(index={"sd": "sd_subject"}).loc[shipped.summary().index], shipped.summary()
+    )
     assert_alike(custom.person_effects(), shipped.person_effects())
     for robust in (True, False):
         assert_alike(custom.contrast("arm", robust=robust), shipped.contrast("arm", robust=robust))
@@ -88,8 +90,12 @@ def test_pymc_and_arviz_take_a_fit_with_its_graph(shipped):
     fitted = shipped.predictor.fitted_mean(slice(None), "own").mean(axis=1)
     assert np.abs(drawn.mean(("chain", "draw")) - fitted).max() < 5 * 0.08 / 20
     found = pm.compute_log_likelihood(tree, extend_inferencedata=False, **quiet)
-    np.testing.assert_allclose(found["y"], shipped.with_log_likelihood()["log_likelihood"]["y"][:, :100], atol=1e-4)
-    assert az.loo(shipped.with_log_likelihood()).elpd == pytest.approx(-shipped.criteria()["LOO"] / 2, abs=0.1)
+    np.testing.assert_allclose(
+        found["y"], shipped.with_log_likelihood()["log_likelihood"]["y"][:, :100], atol=1e-4
+    )
+    assert az.loo(shipped.with_log_likelihood()).elpd == pytest.approx(
+        -shipped.criteria()["LOO"] / 2, abs=0.1
+    )
 
 
 @pytest.mark.slow
@@ -118,7 +124,10 @@ def test_an_extension_updates_the_posterior_as_bayes_rule_says(shipped, tmp_path
 
     fit = hb.Model(shipped.definition).extend(earlier).sample(seed=1)
     weight = before["sd"] ** 2 / (before["sd"] ** 2 + 2e-4)
-    expected = {"estimate": before["estimate"] + weight * (0.53 - before["estimate"]), "sd": before["sd"] * np.sqrt(1 - weight)}
+    expected = {
+        "estimate": before["estimate"] + weight * (0.53 - before["estimate"]),
+        "sd": before["sd"] * np.sqrt(1 - weight),
+    }
     assert_alike(fit.summary().loc[["Intercept"]], pd.DataFrame([expected]))
     assert fit.summary().index[-1] == "bias"
     fit.save(tmp_path / "fit.nc")

@@ -32,7 +32,9 @@ def test_the_limited_mixture_agrees_with_aldvmm(reference_data):
     for theirs, ours in NAMES.items():
         estimate = summary.loc[ours, "estimate"] * (-1 if "sigma" in ours else 1)
         assert estimate == pytest.approx(reference["coef"][theirs], abs=0.5 * reference["se"][theirs])
-    np.testing.assert_allclose(summary.loc[NAMES.values(), "sd"], [reference["se"][n] for n in NAMES], rtol=0.15)
+    np.testing.assert_allclose(
+        summary.loc[NAMES.values(), "sd"], [reference["se"][n] for n in NAMES], rtol=0.15
+    )
     errors = fit.errors().loc["observation"]
     assert (errors["RMSE"], errors["MPE"]) == pytest.approx((reference["rmse"], reference["mae"]), abs=2e-4)
     # At the posterior means the log-likelihood is just below its maximum.

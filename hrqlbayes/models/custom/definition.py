@@ -96,7 +96,9 @@ class _GraphModel(Definition[GraphParameters]):
         return parameters.cells[:, self.spec.layout.shown]
 
     def coordinates(self) -> dict[str, Any]:
-        labelled = {dim: np.array(own) for along in self.spec.by_person.values() for dim, own in along.items()}
+        labelled = {
+            dim: np.array(own) for along in self.spec.by_person.values() for dim, own in along.items()
+        }
         if labelled:
             labelled["person"] = np.array(self.inputs.people, dtype=str)
         return self.spec.layout.coordinates() | labelled

@@ -74,9 +74,7 @@ def _runs(total: int, distinct: int, sets: int) -> Iterator[Ints]:
     return (np.arange(start, min(start + step, total)) for start in range(0, total, step))
 
 
-def by_observation(design: Design, p: Parameters, effects: Any) -> Iterator[Floats]:
-    if callable(effects):
-        effects = effects.__self__._effects
+def by_observation(design: Design, p: Parameters, effects: Floats | None) -> Iterator[Floats]:
     cell, side = _cell_of_rows(design), design.family.side(design.y)
     y = design.y if design.spec.censored_below is None else np.maximum(design.y, design.spec.censored_below)
     own: Any = [] if effects is None else np.ascontiguousarray(effects.transpose(1, 2, 0))
