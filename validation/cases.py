@@ -4,8 +4,6 @@ import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 import hrqlbayes as hb
 from hrqlbayes._types import Floats
 from hrqlbayes.models.regression.definition import Regression
@@ -41,8 +39,8 @@ class Case:
         design = copy.copy(factory(stand_in, **options).definition.design)
         design.y = design.observed = y[stand_in.source_rows[design.rows]]
         if len(chose_a):
-            design.choices = design.choices.assign(choice=np.where(chose_a, "A", "B"))
-        for cached in ("additive", "problem"):
+            design.choices = self.layout.choices(chose_a)
+        for cached in ("pair_levels", "additive", "problem"):
             vars(design).pop(cached, None)
         return hb.Model(Regression(design))
 

@@ -31,18 +31,21 @@ class Layout:
         shares = np.random.default_rng(0).uniform(0.3, 0.5, len(self.person))
         return bounds[0] + (bounds[1] - bounds[0]) * shares, np.arange(len(self.pairs)) % 2 == 0
 
+    def choices(self, chose_a: Any) -> pd.DataFrame:
+        assert self.levels is not None
+        a, b = labels(self.levels)[self.pairs.T]
+        return pd.DataFrame({"respondent": "P00", "state_a": a, "state_b": b, "choice": np.where(chose_a, "A", "B")})
+
     def read(self, y: Floats, chose_a: Any, bounds: tuple[float, float]) -> Any:
         if self.levels is None:
             cluster = None if self.cluster is None else "cluster"
             rows = self.rows.assign(score=y)
             return hb.read_scores(rows, bounds=bounds, arm="arm", reference={"arm": "a"}, cluster=cluster)
-        a, b = labels(self.levels)[self.pairs.T]
-        choices = {"respondent": "P00", "state_a": a, "state_b": b, "choice": np.where(chose_a, "A", "B")}
         return hb.read_valuations(
             self.rows.assign(value=y),
             instrument="EQ-5D-3L",
             bounds=bounds,
-            choices=pd.DataFrame(choices) if len(a) else None,
+            choices=self.choices(chose_a) if len(self.pairs) else None,
         )
 
 

@@ -196,9 +196,8 @@ class Target:
         }
 
     @property
-    def follows_groups(self) -> bool:
-        """Whether the change of variables keeps up with the groups' SDs, so that short paths will do."""
-        return len(self.problem.groups) < 2 or self._joint is not None
+    def draws_groups_jointly(self) -> bool:
+        return self._joint is not None
 
     def _transport(self, work: Workspace) -> tuple[list[Call], list[Call]]:
         """The calls from `z` to the shared parameters, and those that carry the gradient back."""

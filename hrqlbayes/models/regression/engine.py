@@ -15,6 +15,9 @@ from hrqlbayes.models.design import Design
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.priors import prior_blocks, sampler_prior
 
+#: From this size on, a model with several groups is close enough to normal for three steps a draw.
+_MANY_ROWS = 5000
+
 
 class CompiledEngine(Engine[Parameters]):
     name = "compiled"
@@ -38,14 +41,14 @@ class CompiledEngine(Engine[Parameters]):
         # A further attempt is centred where the last one's chains ended, in case the search went astray.
         centre = np.median(np.concatenate(self._latest), axis=0) if attempt else None
         self._target, self._latest = Target(self._problem, self._prior, centre), []
-        if not self._target.follows_groups:  # Their SDs trade off along curved ridges.
-            return settings._replace(short=False, target_accept=max(settings.target_accept, 0.88))
-        if len(self._problem.groups) > 1:  # Seven steps in place of three gain no more than they cost.
-            return settings._replace(
-                path_length=2.5, target_accept=settings.target_accept if attempt else 0.72
-            )
-        # Where no SD has a long tail to cross, shorter steps give the best tail ESS.
-        return settings if self._problem.groups else settings._replace(longest_step=0.85)
+        if not self._problem.groups:  # No SD has a long tail to cross, and shorter steps give more tail ESS.
+            return settings._replace(longest_step=0.85)
+        if len(self._problem.groups) == 1:
+            return settings
+        if self._target.draws_groups_jointly and len(self._problem.y) >= _MANY_ROWS and not attempt:
+            return settings._replace(path_length=2.5, target_accept=0.72)
+        # The groups' SDs trade off along curved ridges.
+        return settings._replace(short=False, target_accept=max(settings.target_accept, 0.88))
 
     def run_chain(self, chain: Chain) -> tuple[Floats, dict[str, Any]]:
         target, seed = self._target, int(chain.rng.integers(2**63))
