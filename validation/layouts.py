@@ -34,7 +34,9 @@ class Layout:
     def choices(self, chose_a: Any) -> pd.DataFrame:
         assert self.levels is not None
         a, b = labels(self.levels)[self.pairs.T]
-        return pd.DataFrame({"respondent": "P00", "state_a": a, "state_b": b, "choice": np.where(chose_a, "A", "B")})
+        return pd.DataFrame(
+            {"respondent": "P00", "state_a": a, "state_b": b, "choice": np.where(chose_a, "A", "B")}
+        )
 
     def read(self, y: Floats, chose_a: Any, bounds: tuple[float, float]) -> Any:
         if self.levels is None:

@@ -15,7 +15,7 @@ from hrqlbayes.models.design import Design
 from hrqlbayes.models.parameters import Parameters
 from hrqlbayes.models.priors import prior_blocks, sampler_prior
 
-#: From this size on, a model with several groups is close enough to normal for three steps a draw.
+#: From this size on, a hybrid with several groups is close enough to normal for three steps a draw.
 _MANY_ROWS = 5000
 
 
@@ -45,7 +45,8 @@ class CompiledEngine(Engine[Parameters]):
             return settings._replace(longest_step=0.85)
         if len(self._problem.groups) == 1:
             return settings
-        if self._target.draws_groups_jointly and len(self._problem.y) >= _MANY_ROWS and not attempt:
+        well_informed = self._problem.choices is not None and len(self._problem.y) >= _MANY_ROWS
+        if well_informed and self._target.draws_groups_jointly and not attempt:
             return settings._replace(path_length=2.5, target_accept=0.72)
         # The groups' SDs trade off along curved ridges.
         return settings._replace(short=False, target_accept=max(settings.target_accept, 0.88))
