@@ -9,14 +9,12 @@ from math import prod
 import numpy as np
 
 from hrqlbayes._types import Bools, Floats, Ints
-from hrqlbayes.errors import DataError, HrqlError, ModelError
-from hrqlbayes.evaluation.quantiles import blocks
+from hrqlbayes.errors import DataError, ModelError
 
 # A rise no larger than this is a tie, up to rounding.
 TIE = 1e-12
-# The projection stops when no value moves by more than this share of the range in a sweep.
-TOLERANCE = 1e-9
-MAX_SWEEPS = 20_000
+# Flows are whole numbers of 32 bits.
+_CAPACITY = 2**30
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,13 +86,9 @@ def isotonic(values: Floats) -> Floats:
     """
     _require_finite(values)
     values = np.array(values, dtype=float)
-    if np.array_equal(values, _ordered_below(values)):
-        return values
-    highest, spread = values.max(), np.ptp(values)
-    nearest = highest + spread * _dykstra((values - highest) / spread)
-    # The ordered lattices just below and just above differ by what the iteration left. Take their mean.
-    above = -np.flip(_ordered_below(-np.flip(nearest)))
-    return np.minimum((_ordered_below(nearest) + above) / 2, highest)
+    nearest = _nearest_ordered(values)
+    # The ordered lattices just below and just above differ by rounding. Take their mean.
+    return np.minimum((_ordered_below(nearest) + _ordered_above(nearest)) / 2, values.max())
 
 
 def _require_finite(values: Floats) -> None:
@@ -113,63 +107,89 @@ def _lines(values: Floats, axis: int) -> Floats:
 
 def _ordered_below(values: Floats) -> Floats:
     """The highest ordered lattice that nowhere exceeds `values`."""
+    lowered = values.copy()
     for axis in range(values.ndim):
-        values = np.minimum.accumulate(values, axis=axis)
-    return values
+        lines = np.moveaxis(lowered, axis, 0)
+        for level in range(1, len(lines)):  # Several times as fast as `accumulate` on short axes.
+            np.minimum(lines[level - 1 : level], lines[level : level + 1], out=lines[level : level + 1])
+    return lowered
 
 
-def _dykstra(values: Floats) -> Floats:
-    """Project on each axis's order in turn, with Dykstra's corrections and Nesterov's momentum."""
-    shape = values.shape
-    # Transposing after each axis brings the next to the front; each correction keeps its own axis's layout.
-    corrections = [np.zeros((levels, values.size // levels)) for levels in shape]
-    ahead = [correction.copy() for correction in corrections]
-    current = previous = start = values.ravel()
-    run = 0
-    for _ in range(MAX_SWEEPS):
-        current = start
-        moves = []
-        overshoot = largest = 0.0
-        for axis, levels in enumerate(shape):
-            target = current.reshape(levels, -1) + ahead[axis]
-            fitted = _pool(target)
-            target -= fitted
-            move, step = target - corrections[axis], target - ahead[axis]
-            if axis:
-                overshoot -= np.vdot(step, move)
-            largest = max(largest, float(step.max()), -float(step.min()))
-            moves.append(move)
-            corrections[axis] = target
-            current = fitted.T.ravel()
-        if largest < TOLERANCE:
-            return current.reshape(shape)
-        run = 0 if overshoot > 0 else run + 1
-        momentum = run / (run + 3)
-        ahead = [correction + momentum * move for correction, move in zip(corrections, moves, strict=True)]
-        start, previous = current + momentum * (current - previous), current
-    raise HrqlError(f"The ordered values did not settle in {MAX_SWEEPS:,} sweeps. Fit with monotone=True.")
+def _ordered_above(values: Floats) -> Floats:
+    return -np.flip(_ordered_below(-np.flip(values)))
 
 
-def _pool(lines: Floats) -> Floats:
-    """The non-increasing least-squares fit to each column.
-
-    Level i gets the minimum over s ≤ i of the maximum over t ≥ i of the mean of levels s to t. That equals
-    pooling adjacent violators, without a branch.
-    """
-    levels = len(lines)
-    fitted = lines.copy()
-    disordered = np.flatnonzero((lines[1:] > lines[:-1]).any(axis=0))
-    for block in blocks(len(disordered), 4 * levels):
-        columns = disordered[block]
-        part = lines.take(columns, axis=1)
-        sums, best = np.zeros_like(part), np.empty_like(part)
-        pooled = np.full_like(part, np.inf)
-        for first in reversed(range(levels)):
-            sums[first:] += part[first]
-            np.multiply(sums[first:], 1 / np.arange(1, levels - first + 1)[:, None], out=best[first:])
-            for level in reversed(range(first, levels - 1)):
-                np.maximum(best[level], best[level + 1], out=best[level])
-            np.minimum(pooled[first:], best[first:], out=pooled[first:])
-        for level in range(levels):
-            fitted[level][columns] = pooled[level]
+def _nearest_ordered(values: Floats) -> Floats:
+    """Solve for the states that are out of order, and take in others until the rest need not move."""
+    fitted, active = values.copy(), np.zeros(values.shape, dtype=bool)
+    while (disordered := _out_of_order_states(fitted) & ~active).any():
+        active |= disordered
+        states, (better, worse) = np.flatnonzero(active), _pairs_among(active)
+        # Only the parts that have gained a state can change.
+        part = _components(len(states), better, worse)
+        changed = np.isin(part, part[disordered.flat[states]])
+        solved = _partitioned(values.flat[states], better[changed[better]], worse[changed[better]])
+        fitted.flat[states[changed]] = solved[changed]
     return fitted
+
+
+def _out_of_order_states(values: Floats) -> Bools:
+    """Those that lie above any better state or below any worse one, however far away."""
+    return (_ordered_below(values) < values) | (_ordered_above(values) > values)
+
+
+def _pairs_among(active: Bools) -> tuple[Ints, Ints]:
+    """The better and the worse state of the adjacent pairs of active states, as places among those."""
+    states, shape = np.flatnonzero(active), active.shape
+    place, better, worse = np.cumsum(active) - 1, [], []
+    for axis, levels in enumerate(shape):
+        stride = prod(shape[axis + 1 :])
+        own = states[states // stride % levels < levels - 1]
+        own = own[active.flat[own + stride]]
+        better.append(place[own])
+        worse.append(place[own + stride])
+    return np.concatenate(better), np.concatenate(worse)
+
+
+def _components(size: int, better: Ints, worse: Ints) -> Ints:
+    from scipy.sparse import csgraph, csr_array
+
+    graph = csr_array((np.ones(len(better), dtype=bool), (better, worse)), shape=(size, size))
+    return np.asarray(csgraph.connected_components(graph, directed=False)[1])
+
+
+def _partitioned(values: Floats, better: Ints, worse: Ints) -> Floats:
+    """Isotonic regression on a graph (Spouge, Wan and Wilbur 2003, J Optim Theory Appl 117:585).
+
+    Each connected part is split into the states whose fit lies above its mean and the rest, until none splits.
+    """
+    fitted, states = values.copy(), np.arange(len(values))
+    while len(better):
+        linked, places = np.unique(np.r_[better, worse], return_inverse=True)
+        states, (better, worse) = states[linked], np.split(places, 2)
+        part = _components(len(states), better, worse)
+        means = (np.bincount(part, values[states]) / np.bincount(part))[part]
+        excess = values[states] - means
+        total = np.maximum(np.bincount(part, np.abs(excess)), 1e-200)[part]
+        above = _heaviest_upper_set(np.floor(excess / total * _CAPACITY).astype(np.int32), better, worse)
+        cut = above[better] != above[worse]
+        splits = np.isin(part, part[better[cut]])
+        fitted[states[~splits]] = means[~splits]
+        kept = splits[better] & ~cut
+        better, worse = better[kept], worse[kept]
+    return fitted
+
+
+def _heaviest_upper_set(weights: Ints, better: Ints, worse: Ints) -> Bools:
+    """The set of greatest weight that holds every state that is better than one of its own: a minimum cut."""
+    from scipy.sparse import csgraph, csr_array
+
+    source, sink, states = len(weights), len(weights) + 1, np.arange(len(weights))
+    tails = np.r_[worse, np.where(weights > 0, source, states)]
+    heads = np.r_[better, np.where(weights > 0, states, sink)]
+    capacities = np.r_[np.full(len(worse), _CAPACITY), np.abs(weights)].astype(np.int32)
+    graph = csr_array((capacities, (tails, heads)), shape=(sink + 1, sink + 1))
+    spare = graph - csgraph.maximum_flow(graph, source, sink).flow
+    reached = np.zeros(sink + 1, dtype=bool)
+    reached[csgraph.breadth_first_order(spare > 0, source, return_predecessors=False)] = True
+    return reached[:source]

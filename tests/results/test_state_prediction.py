@@ -35,7 +35,7 @@ def by_quadrature(fit, state, people, weights=None, spread=1):
     """The mean of a state in every draw."""
     p = fit.parameters
     beta, levels = (
-        dict(zip(fit.definition.design.terms, p.beta.T, strict=True)),
+        dict(zip(fit.inputs.terms, p.beta.T, strict=True)),
         np.array(list(state), dtype=int),
     )
     names = ["PF", "RL", "SF", "PAIN", "MH", "VIT"]
