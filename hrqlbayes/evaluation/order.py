@@ -161,7 +161,7 @@ def _components(size: int, better: Ints, worse: Ints) -> Ints:
 def _partitioned(values: Floats, better: Ints, worse: Ints) -> Floats:
     """Isotonic regression on a graph (Spouge, Wan and Wilbur 2003, J Optim Theory Appl 117:585).
 
-    Each connected part is split into the states whose fit lies above its mean and the rest, until none splits.
+    Each connected part is split into the states fitted above its mean and the rest, until none splits.
     """
     fitted, states = values.copy(), np.arange(len(values))
     while len(better):
