@@ -67,7 +67,10 @@ class Timer:
 
     def methods(self, name: str, subject: Any, skipped: tuple[str, ...] = ()) -> None:
         """Time every method of an object, and of the results that they give."""
-        entries = {entry.name: entry for entry in reversed(public.members(type(subject))) if entry.is_call}
+        calls = [entry for entry in public.members(type(subject)) if entry.is_call]
+        entries = {entry.name: entry for entry in reversed(calls)}
+        # What a class overrides is reached through it.
+        self.reached |= {entry.target for entry in calls if entry is not entries[entry.name]}
         for method, entry in entries.items():
             call = getattr(subject, method)
             if method in skipped or isinstance(call.__self__, type):
@@ -212,7 +215,11 @@ def choices(timer: Timer, people: int) -> None:
     timer.methods("truth", made.truth)
     made.frame.to_csv("data.csv", index=False)
     study = timer.call("read_choices", "data.csv", **CHOICES)
-    timer.arguments |= {"exclude": ("same_side",), "score": (study.frame["state_a"],)}
+    timer.arguments |= {
+        "exclude": ("same_side",),
+        "column": ("respondent",),
+        "score": (study.frame["state_a"],),
+    }
     timer.methods("study", study)
     fit = timer.time("model.sample", timer.call("choice_model", study, anchor=-0.4).sample)
     _of_fits(timer, fit, {"mixed": fit})

@@ -132,7 +132,7 @@ def _further_header_rows(body: pd.DataFrame) -> int:
     for row in (0, 1):
         if text(body.iloc[row]).str.startswith('{"ImportId"').any():
             return row + 1
-    if np.isfinite(numbers(body.iloc[0])[0]).any():
+    if np.isfinite(numbers(body.iloc[0])[0]).any() or text(body.iloc[0]).dropna().duplicated().any():
         return 0
     top = [text(cells) for _, cells in body.head(50).items()]
     if any(cells[1:].eq(cells[0]).any() for cells in top):

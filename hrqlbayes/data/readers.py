@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -110,9 +110,8 @@ def read_valuations(
     _check_choice("coding", coding, valuation_rows.CODINGS)
     columns = {"respondent": respondent, "value": value} | ({} if weights is None else {"weights": weights})
     states = valuation_rows.state_columns(state, instrument)
-    grid = load(
-        source, [*needed_columns(columns.items()), *states], FileOptions(sep, encoding, header, sheet)
-    )
+    file = FileOptions(sep, encoding, header, sheet)
+    grid = load(source, [*needed_columns(columns.items()), *states], file)
     headers = grid.cells.columns
     by_dimension = all(matching_columns(headers, code) for code in instrument.dimensions)
     if state == "state" and by_dimension and not matching_columns(headers, state):
@@ -138,17 +137,10 @@ def read_valuations(
         codes = () if isinstance(missing, Mapping) else missing
         with table.problems.collect():
             if isinstance(choices, Mapping):
-                of_file = {
-                    "sep": sep,
-                    "decimal": decimal,
-                    "encoding": encoding,
-                    "header": header,
-                    "sheet": sheet,
-                }
                 shared = {"instrument": instrument, "respondent": respondent, "missing": codes}
-                choices = _read_choices(
-                    shared | ({} if "source" in choices else {"source": source, **of_file}), choices
-                )
+                if "source" not in choices:
+                    shared |= {"source": source, "decimal": decimal, **asdict(file)}
+                choices = _read_choices(shared, choices)
             tables = with_choices(
                 tables,
                 choices,
