@@ -14,6 +14,7 @@ nav:
       - choosing.md
       - data.md
       - evaluation.md
+      - custom-models.md
       - command-line.md
   - Reference:
       - api.md
