@@ -29,6 +29,9 @@ REPLICATES, BINS = 1000, 20
 _LEVEL = 0.05
 #: A smaller gap between cumulative shares is no misfit: the rounding of scores alone can give it.
 _LEAST_GAP = 0.05
+#: Nor is a difference smaller than these, however many people show it. Means and SDs count in SDs.
+_LEAST = {"mean": 0.03, "sd": 0.03, "skewness": 0.1, "correlation": 0.03}
+_LEAST_SHARE = 0.01
 _WORDS = {
     "mean": "the mean",
     "sd": "the SD",
@@ -159,12 +162,15 @@ def _compared(observed: Floats, replicated: Floats, index: pd.Index) -> pd.DataF
     return table.assign(p=(np.sign(replicated - observed).mean(axis=1) + 1) / 2)
 
 
-def _judged(table: pd.DataFrame, statistics: int) -> pd.DataFrame:
+def _judged(table: pd.DataFrame, statistics: int, sd: float) -> pd.DataFrame:
     """Bonferroni's rule. Beyond the reach of the replicates, it is applied to a normal approximation."""
     tail = _LEVEL / (2 * statistics)
     rare = np.minimum(table["p"], 1 - table["p"]) <= max(tail, 1 / REPLICATES)
-    far = (table["observed"] - table["estimate"]).abs() > NormalDist().inv_cdf(1 - tail) * table["sd"]
-    return table.assign(misfit=rare & far)
+    kind, gap = table.index.get_level_values("statistic"), (table["observed"] - table["estimate"]).abs()
+    least = np.array([_LEAST.get(own, _LEAST_SHARE) for own in kind]) * np.where(
+        kind.isin(["mean", "sd"]), sd, 1
+    )
+    return table.assign(misfit=rare & (gap > NormalDist().inv_cdf(1 - tail) * table["sd"]) & (gap > least))
 
 
 def _shape_gap(observed: Floats, replicated: Floats) -> float:
@@ -261,8 +267,8 @@ def predictive_check(fit: BaseFit, *, seed: int = 0) -> PredictiveCheck:
     if visits is not None and len(visits.index):
         by_visit = _compared(visits.of(observed_by_visit), visits.of(replicated_by_visit), visits.index)
         statistics += len(by_visit)
-        by_visit = _judged(by_visit, statistics)
-    table = _judged(table, statistics)
+        by_visit = _judged(by_visit, statistics, float(y.std()))
+    table = _judged(table, statistics, float(y.std()))
     missed = _misfits(table, by_visit, _shape_gap(observed[-BINS:], replicated[-BINS:]))
     verdict = _verdict(missed, repeated=visits is not None)
     return PredictiveCheck(
