@@ -136,18 +136,21 @@ class Standardised:
 
     data: Repeated
     basis: Floats
+    unit: Floats
     null: Floats
-    """The combinations of the original columns that are zero in every row."""
+    """The combinations of the original columns, each over its `unit`, that are zero in every row."""
     least_squares: Floats
     scale: float
 
     @classmethod
     def of(cls, data: Repeated) -> "Standardised":
-        gram = data.X.T @ data.X / len(data.y)
-        unit = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1.0))
-        values, vectors = np.linalg.eigh(gram / np.outer(unit, unit))
-        kept = values > 1e-13 * values[-1]
-        basis = vectors[:, kept] / np.sqrt(values[kept]) / unit[:, None]
+        # The triangle, unlike a cross-product, keeps the digits of a column far from zero, such as a date.
+        triangle = np.linalg.qr(data.X, mode="r") / np.sqrt(len(data.y))
+        unit = np.linalg.norm(triangle, axis=0)
+        unit[unit == 0] = 1.0
+        _, values, vectors = np.linalg.svd(triangle / unit)
+        rank = int(np.sum(values > 1e-11 * values[0]))
+        basis = vectors[:rank].T / values[:rank] / unit[:, None]
         columns = data.X @ basis
         least_squares = columns.T @ data.y / len(data.y)
         residuals = data.y - columns @ least_squares
@@ -155,7 +158,8 @@ class Standardised:
         return cls(
             data=replace(data, X=columns, y=residuals / scale),
             basis=basis,
-            null=vectors[:, ~kept] / unit[:, None],
+            unit=unit,
+            null=vectors[rank:].T,
             least_squares=least_squares,
             scale=scale,
         )

@@ -142,8 +142,10 @@ class Marginal:
 
     def gradient(self, columns: Floats) -> Floats:
         """The gradients of linear predictors with these columns."""
-        null, flat = self._standard.null, columns.reshape(-1, columns.shape[-1])
-        if (np.abs(flat @ null) > 1e-5 * (np.abs(flat) @ np.abs(null)) + 1e-9).any():
+        scaled = columns / self._standard.unit
+        if (
+            np.abs(scaled @ self._standard.null) > 1e-6 * (1 + np.abs(scaled).max(axis=-1, keepdims=True))
+        ).any():
             raise NotEstimableError(
                 "The scores that were seen cannot tell this mean apart from others without the model's own "
                 "assumptions. Ask for means at the visits, use fewer terms in time, or give robust=False."
