@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -100,6 +100,11 @@ class Choices(Study):
     def instrument(self) -> Instrument:
         """The descriptive system of the states."""
         return Instrument.from_dict(self._meta["instrument"])
+
+    @property
+    def bounds(self) -> NoReturn:
+        """Choices have no scale."""
+        raise AttributeError("Choices have no bounds.")
 
     @property
     def choices(self) -> pd.DataFrame:

@@ -38,17 +38,18 @@ class Instrument:
 
     Parameters
     ----------
-    name
+    name : str
         What results call it.
-    dimensions
+    dimensions : mapping of str to int
         The number of levels by dimension code, in the order of a state's digits.
-    terms
+    terms : mapping of str to sequence of int, optional
         Named state terms, each with one threshold a dimension. A term is 1 where any dimension is at or
         beyond its threshold. A threshold above a dimension's last level leaves that dimension out.
 
     Examples
     --------
-    >>> Instrument("mine", {"pain": 4, "mood": 3}, terms={"WORST": (4, 3)}).n_states
+    >>> import hrqlbayes as hb
+    >>> hb.Instrument("mine", {"pain": 4, "mood": 3}, terms={"WORST": (4, 3)}).n_states
     12
     """
 
@@ -100,13 +101,21 @@ class Instrument:
 
         Parameters
         ----------
-        states
+        states : str, number, sequence or pandas.DataFrame
             One state or many, each written as ``"11121"``, ``11121``, ``11121.0``, ``"111,621"`` or
             ``"1-1-1-2-1"``; or a DataFrame with a column for each dimension, in any order.
 
         Returns
         -------
-        An integer array with a row for each state and a column for each dimension. The best level is 1.
+        numpy.ndarray
+            Integers, with a row for each state and a column for each dimension. The best level is 1.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> mine = hb.Instrument("mine", {"pain": 4, "mood": 3})
+        >>> mine.parse(["41", 23]).tolist()
+        [[4, 1], [2, 3]]
         """
         levels, faults = self.try_parse(states)
         if faults:
@@ -192,7 +201,25 @@ class Instrument:
         return [int(digit) for digit in label] if re.fullmatch(f"[0-9]{{{width}}}", label) else [0] * width
 
     def labels(self, levels: Ints) -> NDArray[np.str_]:
-        """The label of each row of levels: ``"11121"``, or ``"1-10-2"`` if a dimension has 10 or more."""
+        """The label of each row of levels: ``"11121"``, or ``"1-10-2"`` if a dimension has 10 or more.
+
+        Parameters
+        ----------
+        levels : numpy.ndarray
+            As `parse` gives them.
+
+        Returns
+        -------
+        numpy.ndarray
+            The labels, as text.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> mine = hb.Instrument("mine", {"pain": 4, "mood": 3})
+        >>> mine.labels(mine.parse("4-1")).tolist()
+        ['41']
+        """
         levels = np.atleast_2d(levels)
         if max(self.levels) < 10:
             return np.ascontiguousarray(levels + ord("0"), dtype=np.uint32).view(f"U{len(self.levels)}")[:, 0]
@@ -203,15 +230,64 @@ class Instrument:
         return labels
 
     def index(self, levels: Ints) -> Ints:
-        """The position of each row of levels among all states, the last dimension changing fastest."""
+        """The position of each row of levels among all states, the last dimension changing fastest.
+
+        Parameters
+        ----------
+        levels : numpy.ndarray
+            As `parse` gives them.
+
+        Returns
+        -------
+        numpy.ndarray
+            The positions. Full health is at 0.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> mine = hb.Instrument("mine", {"pain": 4, "mood": 3})
+        >>> mine.index(mine.parse(["11", "21"])).tolist()
+        [0, 3]
+        """
         return np.asarray(np.ravel_multi_index(tuple(np.atleast_2d(levels).T - 1), self.levels))
 
     def levels_at(self, positions: Ints | Sequence[int] | int) -> Ints:
-        """The levels of the states at these positions: the inverse of `index`."""
+        """The levels of the states at these positions: the inverse of `index`.
+
+        Parameters
+        ----------
+        positions : int or sequence of int
+            From 0 to one less than `n_states`.
+
+        Returns
+        -------
+        numpy.ndarray
+            A row of levels for each position.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> mine = hb.Instrument("mine", {"pain": 4, "mood": 3})
+        >>> mine.levels_at(3).tolist()
+        [[2, 1]]
+        """
         return np.column_stack(np.unravel_index(np.atleast_1d(positions), self.levels)) + 1
 
     def to_dict(self) -> dict[str, Any]:
-        """The definition, fit for JSON. ``order`` keeps the digit order where keys get sorted."""
+        """The definition, fit for JSON. ``order`` keeps the digit order where keys get sorted.
+
+        Returns
+        -------
+        dict
+            ``name``, ``dimensions``, ``order`` and ``terms``.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> mine = hb.Instrument("mine", {"pain": 4, "mood": 3})
+        >>> mine.to_dict()["order"]
+        ['pain', 'mood']
+        """
         return {
             "name": self.name,
             "dimensions": dict(zip(self.dimensions, self.levels, strict=True)),
@@ -221,7 +297,25 @@ class Instrument:
 
     @classmethod
     def from_dict(cls, definition: Mapping[str, Any]) -> Instrument:
-        """The inverse of `to_dict`."""
+        """The inverse of `to_dict`.
+
+        Parameters
+        ----------
+        definition : mapping
+            It needs ``name`` and ``dimensions``.
+
+        Returns
+        -------
+        Instrument
+            The instrument that it defines.
+
+        Examples
+        --------
+        >>> import hrqlbayes as hb
+        >>> mine = hb.Instrument("mine", {"pain": 4, "mood": 3})
+        >>> hb.Instrument.from_dict(mine.to_dict()) == mine
+        True
+        """
         if "name" not in definition or "dimensions" not in definition:
             raise DataError(f"An instrument needs a name and dimensions; got {list(definition)}.")
         dimensions = definition["dimensions"]

@@ -136,7 +136,7 @@ def _on_valuations(study: Valuations, design: ChoiceDesign, spec: ChoiceSpecific
         )
         caveats.append(Caveat(text, FAILED_CHECK))
     return Anchor(
-        description=f"Anchored on {target}.",
+        description=f"The values were anchored on {target}.",
         columns=design.levels.coding.matrix(instrument.parse(labels)),
         losses=1 - means / one,
         influence=influence.assign(share=influence["share"] / one),
@@ -161,7 +161,7 @@ def anchor_of(study: Study, design: ChoiceDesign, spec: ChoiceSpecification) -> 
         worst = coding.instrument.worst
         error = "taken as exact" if not spec.anchor_sd else f"with a standard error of {spec.anchor_sd:g}"
         return Anchor(
-            description=f"Anchored on a value of {spec.anchor:g} for {worst}, {error}.",
+            description=f"The values were anchored on {spec.anchor:g} for {worst}, {error}.",
             columns=coding.matrix(coding.instrument.parse(worst)),
             losses=np.array([1 - spec.anchor]),
             sd=spec.anchor_sd or 0.0,
@@ -169,7 +169,7 @@ def anchor_of(study: Study, design: ChoiceDesign, spec: ChoiceSpecification) -> 
     if spec.anchor == "dead":
         if not design.has_dead:
             raise ModelError("anchor='dead' needs tasks in which dead is an option.")
-        return Anchor("Anchored on the dead option.", np.eye(len(coding.names) + 1)[-1:], np.ones(1))
+        return Anchor("The values were anchored on dead.", np.eye(len(coding.names) + 1)[-1:], np.ones(1))
     if spec.anchor is not None:
         raise ModelError(
             f"anchor={spec.anchor!r} needs valuations. Read both with hb.read_valuations(..., choices=), or "

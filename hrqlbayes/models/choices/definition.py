@@ -42,7 +42,7 @@ def _tasks(study: Study) -> pd.DataFrame:
 class ChoiceModel(Definition[ChoiceParameters]):
     kind = "choice"
     link = None
-    sampler_text = "Hamiltonian Monte Carlo with paths of random length"
+    sampler_text = "Hamiltonian Monte Carlo with paths of random length (thinned where a chain mixed slowly)"
     spec: ChoiceSpecification
 
     def __init__(self, study: Study, spec: ChoiceSpecification) -> None:

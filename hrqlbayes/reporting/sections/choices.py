@@ -39,7 +39,7 @@ def _quality(scope: Scope) -> Iterator[Item]:
     )
     left = (model.choices.arrays.chosen == 0).mean()
     text = f"The left-hand option took {left:.1%} of the choices. "
-    text += f"{count(same, 'respondent')} always chose one side."
+    text += f"{count(same, 'respondent') if same else 'Nobody'} always chose one side."
     if offered:
         text += (
             f" Of {count(offered, 'task')} with a dominated option, it was chosen in {taken / offered:.1%}."
@@ -59,9 +59,11 @@ def _value_sets(scope: Scope, sets: dict[str, ValueSet]) -> Iterator[Item]:
     robust = scope.options.given("robust")
     sets |= yield from scope.answers("value set", lambda fit: fit.value_set(**robust))
     if scope.main in sets:
-        meaning = f"Full health is 1 by definition. {scope.fit.definition.scale_text}"
+        anchor = scope.fit.definition.anchor
+        way = anchor.description if anchor else "The durations put the values on the QALY scale."
+        meaning = f"Full health is 1 by definition, and each other state is 1 plus its mean terms. {way}"
         intervals = robust_note(scope.fit, robust.get("robust", True))
-        if scope.fit.definition.anchor is not None:
+        if anchor:
             intervals += " They include any uncertainty of the anchor."
         yield from value_sets.value_set(scope, sets, meaning, intervals)
 
@@ -93,7 +95,7 @@ def _scores(name: str, caption: str, results: Mapping[str, ChoiceShares], scope:
     rows, notes = {}, {}
     for model, result in results.items():
         rows[model] = {
-            "RMSE of the shares": result.rmse,
+            "RMSE": result.rmse,
             "RMSE from sampling alone": result.chance_rmse,
             "Hit rate": result.hit_rate,
             "Log score": result.log_score,
@@ -101,8 +103,8 @@ def _scores(name: str, caption: str, results: Mapping[str, ChoiceShares], scope:
         notes[model] = [text for text in result.caveats if text not in scope.fits[model].caveats]
         yield from failed_checks(notes[model], model)
     meaning = (
-        "The hit rate is the share of choices that went to the likeliest option. The log score is the mean "
-        "log-probability of the choices made; higher is better."
+        "The RMSE is that of the tasks' shares. The hit rate is the share of choices that went to the "
+        "likeliest option. The log score is the mean log-probability of the choices made; higher is better."
     )
     frame = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
     yield ReportTable(name, caption, frame, [meaning, *merged_notes(notes)])

@@ -32,6 +32,7 @@ class BaseChoiceFit(BaseFit):
 
     @cached_property
     def by_person(self) -> People:
+        """Each person's likelihood, its gradient and their expected z, at the estimate."""
         return self.marginal().people()
 
     def person_scores(self) -> Floats:
