@@ -54,6 +54,12 @@ def test_mcmc_agrees_with_maximum_likelihood(study, plain):
     np.testing.assert_allclose(plain.summary(robust=True)["sd"], expected, rtol=0.1)
 
 
+def test_with_durations_the_prior_does_not_drag_the_values_down():
+    model = conditional(hb.load_example("dce_duration"))
+    ours, theirs = (fit.predict("555655").iloc[0] for fit in (model.sample(seed=1), model.maximize()))
+    assert abs(ours["estimate"] - theirs["estimate"]) < 0.25 * theirs["sd"]
+
+
 def test_draws_depend_on_the_seed_alone(study):
     with pytest.warns(hb.ConvergenceWarning):
         one, two = (

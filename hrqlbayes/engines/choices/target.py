@@ -26,6 +26,8 @@ class Target:
     width: Floats
     """About a standard error: the distance over which a bounded parameter is bent."""
     folded: Bools
+    log_scale: slice
+    """Where the θ of `prior` lies."""
 
     @property
     def shared(self) -> int:
@@ -83,7 +85,7 @@ class Density:
         self.calls = [
             Call(population.population_forward, table),
             choices,
-            *target.prior.calls(self.x[:named], d_x[:named], self.total),
+            *target.prior.calls(self.x[:named], d_x[:named], self.total, target.log_scale),
             Call(population.population_backward, table),
         ]
         self.evaluate = chain(self.calls)

@@ -36,7 +36,9 @@ class ChoiceEngine(Engine[ChoiceParameters]):
         self._layout, self._arrays, self.size, self._runs_on = layout, arrays, layout.size, runs_on
         start, width = layout.start()
         likelihood = ChoiceLikelihood(arrays if arrays.varying else arrays.pooled())
-        self.target = Target(likelihood, layout.means, layout.prior(), start, width, layout.folded())
+        self.target = Target(
+            likelihood, layout.means, layout.prior(), start, width, layout.folded(), layout.log_scale
+        )
 
     def keeping(self, rows: Bools, choices: Bools | None) -> Self:
         return type(self)(self._layout, self._arrays.take(rows), runs_on=False)

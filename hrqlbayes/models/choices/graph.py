@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hrqlbayes.engines.choices.target import LKJ_CONCENTRATION
-from hrqlbayes.models.choices.parameters import Block, Layout
+from hrqlbayes.models.choices.parameters import LOG_SCALE, Block, Layout
 from hrqlbayes.native.libraries import import_pymc
 
 
@@ -51,10 +51,14 @@ def choice_graph(layout: Layout) -> Any:
     labels = coordinates(layout) | {"row": np.arange(len(arrays.chosen)), "respondent": list(design.people)}
     with pm.Model(coords=labels) as model:
         x = pt.zeros(len(layout.named))
-        for block in layout.blocks:
+        # The scale comes first, since other priors may depend on it.
+        for block in sorted(layout.blocks, key=lambda block: block.name != LOG_SCALE):
+            parameters = dict(block.density.parameters)
+            if block.density.theta_power:
+                parameters["sigma"] *= pt.exp(-model[LOG_SCALE])
             make = getattr(pm, block.density.distribution)
             dims = block_dimensions(layout, block) or None
-            x = x[block.at].set(make(variable_name(block), **block.density.parameters, dims=dims))
+            x = x[block.at].set(make(variable_name(block), **parameters, dims=dims))
         mean = (
             means.weights @ x[: means.size] * pt.where(means.multiplier_at >= 0, x[means.multiplier_at], 1.0)
         )

@@ -48,19 +48,26 @@ class Block(NamedTuple):
 
 
 def _default_priors(design: ChoiceDesign) -> dict[str, Density]:
-    """By kind of parameter. A term is in log odds or, with durations, in QALYs a year."""
-    unit = 0.1 if design.has_durations else 1.0
+    """By kind of parameter.
+
+    With durations a term's prior is on the term times the scale: its log odds over the typical duration. On
+    the QALY scale itself, averaging over many terms would pull the scale down, and the values with it.
+    """
+
+    def in_log_odds(distribution: str, **parameters: float) -> Density:
+        return Density(distribution, parameters, theta_power=float(design.has_durations))
+
     return {
-        "effects": density("Normal", mu=0.0, sigma=5 * unit),
-        "steps": density("HalfNormal", sigma=2.5 * unit),
-        "weights": density("Normal", mu=0.0, sigma=5 * unit),
+        "effects": in_log_odds("Normal", mu=0.0, sigma=5.0),
+        "steps": in_log_odds("HalfNormal", sigma=2.5),
+        "weights": in_log_odds("Normal", mu=0.0, sigma=5.0),
         "levels": density("Normal", mu=0.5, sigma=1.0),
         DEAD: density("Normal", mu=0.0, sigma=20.0),
         LOG_SCALE: density("Normal", mu=1.5, sigma=1.5),
         "discount_rate": density("Normal", mu=0.0, sigma=1.5 / design.typical),
         "power": density("Normal", mu=1.0, sigma=0.5),
         LEFT: density("Normal", mu=0.0, sigma=1.0),
-        "spreads": density("HalfNormal", sigma=2 * unit),
+        "spreads": in_log_odds("HalfNormal", sigma=2.0),
         f"sd_{DEAD}": density("HalfNormal", sigma=5.0),
     }
 
@@ -130,6 +137,12 @@ class Layout:
             Block(kind, np.flatnonzero(np.array(kinds) == kind), priors[kind])
             for kind in dict.fromkeys(kinds)
         ]
+
+    @property
+    def log_scale(self) -> slice:
+        """Its place in x; empty without durations."""
+        at = len(self.design.levels.names)
+        return slice(at, at + self.design.has_durations)
 
     def prior(self) -> Prior:
         rows = np.eye(len(self.named))

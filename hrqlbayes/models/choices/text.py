@@ -66,4 +66,7 @@ def priors(layout: Layout) -> str:
     ]
     if layout.design.arrays.correlated:
         parts.append(f"LKJ with shape {LKJ_CONCENTRATION:g} for the correlations")
-    return f"The priors were {'; '.join(parts)}."
+    text = f"The priors were {'; '.join(parts)}."
+    if any(block.density.theta_power for block in layout.blocks):
+        text += " The default priors of the terms and their SDs were in log odds over the mean duration."
+    return text
