@@ -8,7 +8,12 @@ from benchmarks.table import Row
 
 _HYBRID: dict[str, Any] = {"censored_below": -1, "hybrid": True}
 _SMOOTH = _HYBRID | {"state_effect": "smooth"}
-_RECOMMENDED = _SMOOTH | {"shared_levels": True, "random_effects": "scale", "dispersion": "severity"}
+_RECOMMENDED = _SMOOTH | {
+    "shared_levels": True,
+    "random_effects": "scale",
+    "dispersion": "severity",
+    "anchored": True,
+}
 
 
 def _timed_folds(runner: Runner) -> tuple[int | None, str]:

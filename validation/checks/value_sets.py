@@ -16,6 +16,7 @@ RECOMMENDED: dict[str, Any] = {
     "shared_levels": True,
     "random_effects": "scale",
     "dispersion": "severity",
+    "anchored": True,
     "censored_below": -1,
     "hybrid": True,
 }
