@@ -20,15 +20,14 @@ LABELLED = {
 # A date is stored as a count, and only the family of its display format tells of what. Each entry has the
 # formats, the unit as NumPy names it, and how many of that unit make one count.
 _STATA = (("%-?t?d", "D", 1), ("%-?t[cC]", "ms", 1), ("%-?tm", "M", 1), ("%-?tq", "M", 3), ("%-?th", "M", 6))
-_SAS = (
-    (r"DATETIME|DATEAMPM|MDYAMPM|NLDATM|DT[A-Z]|[A-Z]{3}DFDT|(E|B|IS)8601(D[TNXZ]|LX)", "s", 1),
-    (
-        r"DATE|DDMMYY|MMDDYY|YYMM|YYMON|YYQ|YYWEEK|MMYY|MONYY|(WORD|WEEK)DAT|NLDATE|[A-Z]{3}DF(D[DEN]|MY|W[DK]X)"
-        r"|(E|B|IS)8601DA|JUL(IAN|DAY)|MINGUO|NENGO|(DAY|DOWNAME|MONNAME|MONTH|QTRR?|WEEKDAY|YEAR)[\d.]*$",
-        "D",
-        1,
-    ),
+_SAS_SECONDS = (
+    "DATETIME|DATEAMPM|MDYAMPM|NLDATM|DT(DATE|MONYY|WKDATX|YEAR|YYQC)|[A-Z]{3}DFDT|(E|B|IS)8601(D[TNXZ]|LX)"
 )
+_SAS_DAYS = (
+    "DDMMYY|MMDDYY|YYMM|YYMON|YYQ|YYWEEK|MMYY|MONYY|(WORD|WEEK)DAT|NLDATE|[A-Z]{3}DF(D[DEN]|MY|W[DK]X)"
+    r"|(E|B|IS)8601DA|(DATE|DAY|DOWNAME|JULDAY|JULIAN|MINGUO|MONNAME|MONTH|NENGO|QTRR?|WEEKDAY|YEAR)[\d.]*$"
+)
+_SAS = ((_SAS_SECONDS, "s", 1), (_SAS_DAYS, "D", 1))
 _SPSS = (("[AEJS]?DATE|MOYR|QYR|WKYR|YMDHMS", "s", 1),)
 _CLOCKS = {
     "dta": ("1960-01", _STATA),

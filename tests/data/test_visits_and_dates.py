@@ -1,5 +1,7 @@
 """Visits from names, codes and dates, and deaths beside them. All data are made up."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import pyreadstat
@@ -190,6 +192,20 @@ def test_stata_and_sas_dates_in_any_display_format(suffix, shown, per_day, tmp_p
     write(rows, str(tmp_path / f"a.{suffix}"), variable_format={"time": shown, "died": shown})
     study = read_scores(tmp_path / f"a.{suffix}", death="died")
     assert (study.visits, study.death_times.tolist()) == ((0, 90), [np.inf, 40])
+
+
+@pytest.mark.parametrize("kind", ["sav", "dta", "xport"])
+def test_dates_come_back_as_the_same_calendar_days(kind, tmp_path):
+    rows = pd.DataFrame({"subject": [1, 2], "score": 0.5, "code": [1.0, 2.0]})
+    rows["born"] = [date(1941, 3, 5), None]
+    rows["seen"] = pd.to_datetime(["2021-01-31 23:30", "1959-12-31 00:30"])
+    path = str(tmp_path / f"a.{kind.replace('xport', 'xpt')}")
+    getattr(pyreadstat, f"write_{kind}")(
+        rows, path, variable_format={"code": "DTHFL."} if kind == "xport" else None
+    )
+    frame = read_scores(path, time=None).frame
+    assert frame["born"].dropna().tolist() == ["1941-03-05"]
+    assert frame[["seen", "code"]].to_numpy().tolist() == [["2021-01-31", 1], ["1959-12-31", 2]]
 
 
 def test_a_date_of_death_beside_named_visits():
