@@ -204,6 +204,19 @@ def test_a_smooth_model_shows_one_set_of_terms_and_those_of_its_tariff(valuation
     assert f"ESS {worst:,.0f}" in chains.axes[0].get_title(loc="left")
 
 
+@pytest.mark.parametrize("covariates", ["age", "arm"])
+def test_several_models_of_one_visit(visits, covariates):
+    first = visits.query("time == 0")
+    study = hb.read_scores(first, time=None, bounds=(0, 100))
+    fits = {
+        f.__name__: f(study, covariates=covariates).maximize()
+        for f in (hb.linear_regression, hb.beta_regression)
+    }
+    means = table_named(document(fits), "means").frame
+    assert means["n"].sum() == 2 * len(first)
+    assert means["observed"].mean() == pytest.approx(first["score"].mean())
+
+
 def test_costs_and_drop_out(tmp_path):
     study = hb.simulate_scores(people=120, utility=True, costs=(1000, 1500), dropout=0.3, seed=1)
     fit = hb.linear_regression(study).maximize()

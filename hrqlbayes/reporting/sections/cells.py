@@ -87,7 +87,9 @@ class Cells:
         return grouped.agg({"n": "nunique", "mean": "mean"})
 
     def observed_at(self, index: pd.Index) -> pd.DataFrame:
-        table = self.observed.reindex(index) if self.by else self.observed.set_axis(index)
+        table = (
+            self.observed.reindex(index) if self.by else self.observed.iloc[[0] * len(index)].set_axis(index)
+        )
         return table.fillna({"n": 0}).astype({"n": int})
 
     @cached_property
