@@ -8,6 +8,7 @@ nav:
   - Getting started: index.md
   - Guides:
       - value-sets.md
+      - choices.md
       - trials.md
       - mmrm.md
       - cost-effectiveness.md
