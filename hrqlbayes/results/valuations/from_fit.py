@@ -13,11 +13,6 @@ from hrqlbayes.results.valuations.state_prediction import valuation_inputs
 from hrqlbayes.results.valuations.state_values import PredictedValues, StateValues
 from hrqlbayes.results.valuations.value_set import ValueSet
 
-_SCALE_AND_CENSORING = (
-    "With a random scale, censored answers are taken to lie further below the limit than with a random "
-    "intercept, so severe states are lower. The data cannot show how far below they lie: report both."
-)
-
 
 def value_set(
     fit: BaseFit, *, mean: Mean = "population", weights: Weights = None, robust: bool = True
@@ -65,8 +60,6 @@ def value_set(
     kind = "population means" if mean == "population" else "means with the respondent effect at zero"
     censored = inputs.censored_below is not None
     notes = [f"{fit.title}. Values are {kind}{', uncensored' if censored else ''}.", who]
-    if censored and fit.spec.to_dict().get("random_effects") == "scale":
-        notes.append(_SCALE_AND_CENSORING)
     source = (
         f"{len(inputs.everyone):,} respondents in {Path(fit.data.source).name}, by hrqlbayes {__version__}"
     )
