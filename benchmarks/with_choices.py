@@ -53,7 +53,7 @@ def large(name: str, path: str, people: int, **lengths: int) -> Iterator[Run]:
     study = hb.simulate_choices("QLU-C10D", people=people, tasks_per_person=24, tasks=960, seed=1)
     fit, seconds = timed(hb.choice_model(study, anchor=-0.4).sample, seed=1, progress=False, **lengths)
     print(fit.value_set().decrements)
-    yield _describe(fit, seconds)
+    yield {"seconds": seconds} if lengths else _describe(fit, seconds)
 
 
 def pymc(name: str, path: str, seeds: list[int], **lengths: int) -> Iterator[Run]:

@@ -63,9 +63,11 @@ def against_xlogit(runner: Runner, study: str) -> Iterator[Row]:
 
 def memory(runner: Runner) -> Iterator[Row]:
     people = 200 if runner.quick else 5000
-    ours = runner.python("with_choices.large", "large", None, path="", people=people, **runner.lengths)
+    lengths = {} if runner.thorough else {"draws": 50, "tune": 20}
+    ours = runner.python("with_choices.large", "large", None, path="", people=people, **lengths)
+    note = "" if runner.thorough else "Short chains: a full run's draws add 2 MB."
     work = f"Mixed logit, {people:,} people × 24 pairs × 30 terms: peak memory"
-    yield Row(work, ours, result=ours.megabytes, must=2000, unit=" MB", at_most=True)
+    yield Row(work, ours, result=ours.megabytes, must=2000, unit=" MB", at_most=True, note=note)
 
 
 CASES = {

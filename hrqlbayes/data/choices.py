@@ -7,6 +7,7 @@ from typing import ClassVar, NoReturn
 import numpy as np
 import pandas as pd
 
+from hrqlbayes.data.description import column_types
 from hrqlbayes.data.instruments import Instrument
 from hrqlbayes.data.options import SIDES, Options, chosen_options, option_columns
 from hrqlbayes.data.study import Description, Study
@@ -110,6 +111,12 @@ class Choices(Study):
     def choices(self) -> pd.DataFrame:
         """The columns of `frame` that hold the respondent, the options and the choice."""
         return self._frame[["respondent", *option_columns(self._frame), "choice"]].copy()
+
+    @cached_property
+    def _column_types(self) -> tuple[str, ...]:
+        return column_types(
+            list(self._frame.columns.difference(self.choices.columns, sort=False)), self.column
+        )
 
     def _parts(self) -> Sequence[str]:
         return [

@@ -109,9 +109,8 @@ class Marginal:
         def small_sample() -> Iterable[tuple[Floats, Floats]]:
             for _ in range(batches):
                 z, log_ratio = self._batch()
-                log_weights = np.stack([self._evaluate(own, means, factors) for own in z], axis=0)
-                log_weights += log_ratio[:, :, None] - np.log(batches * len(z))
-                np.logaddexp(rough, _log_sum_exp(log_weights), out=rough)
+                for own, ratio in zip(z, log_ratio - np.log(batches * len(z)), strict=True):
+                    np.logaddexp(rough, self._evaluate(own, means, factors) + ratio[:, None], out=rough)
                 yield z, log_ratio
 
         small = People(*map(by_person, self._integrate(small_sample())))
