@@ -23,7 +23,7 @@ def shared_levels(runner: Runner) -> Iterator[Row]:
     )
     own, peer = ours.runs[0], theirs.runs[0]
     gap = max(abs(value - own["mean"][term]) / own["sd"][term] for term, value in peer["mean"].items())
-    note = f"Peer {peer['form']}, chosen on 150 people. Means agree within {gap:.2f} SD."
+    note = f"Peer {peer['form']}. Means agree within {gap:.2f} SD."
     if short:
         note += " Peer: one seed, with a chain a core."
     work = "Shared levels with a random scale, censored, Norway: ESS per second"
