@@ -51,12 +51,12 @@ def beta_rows(table: Any) -> None:
             inverse = 1 / (products * shifted)
             gamma_a, digamma_a = stirling(a + 8, (b + 8) * (products * inverse))
             gamma_b, digamma_b = stirling(b + 8, (a + 8) * (products * inverse))
-            pull_a = u - digamma_a + slope_a * product_b * (shifted * inverse)
-            pull_b = v - digamma_b + slope_b * product_a * (shifted * inverse)
+            score_a = u - digamma_a + slope_a * product_b * (shifted * inverse)
+            score_b = v - digamma_b + slope_b * product_a * (shifted * inverse)
             normaliser = t.scratch[n + r] - gamma_a - gamma_b + log(products) - t.log_range
             t.log_density[at + r] = normaliser + (a - 1) * u + (b - 1) * v
-            t.d_eta[at + r] = a * rest * (pull_a - pull_b)
-            t.d_dispersion[at + r] = t.scratch[2 * n + r] + a * pull_a + b * pull_b
+            t.d_eta[at + r] = a * rest * (score_a - score_b)
+            t.d_dispersion[at + r] = t.scratch[2 * n + r] + a * score_a + b * score_b
 
 
 def ordered_beta_rows(table: Any) -> None:

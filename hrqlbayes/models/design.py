@@ -99,10 +99,7 @@ class Design:
         self.survey_weights: pd.Series | None = None
         if study.weights is not None and np.ptp(study.weights):
             self.survey_weights = study.weights / study.weights.loc[self.people].mean()
-            self.notes.append(
-                f"Each {study.person_kind}'s likelihood is weighted by their survey weight. Only robust "
-                "intervals allow for the weighting."
-            )
+            self.notes.append(f"Each {study.person_kind} counts by their survey weight.")
 
     def _groupings(self, columns: pd.DataFrame) -> dict[str, Grouping]:
         for name in map(str, columns):

@@ -70,6 +70,11 @@ class ValuationDesign(Design):
             raise NotEstimableError(f"{study.source}: {reason}")
         self._check()
         self.caveats += self._reservations()
+        if self.scaled and spec.state_effect == "smooth" and not (spec.anchored or spec.monotone):
+            self.notes.append(
+                "Under a random scale, smooth state effects can stand in for the intercept. If sampling is "
+                "slow or the intercept lies far above 1, use anchored=True."
+            )
 
     def _check_size(self) -> None:
         if self.states.departs and len(self.states.known) > 2000:
