@@ -119,7 +119,8 @@ def cell_numbers(frame: pd.DataFrame) -> Ints:
     """A number for each row, from 0, that equal rows share."""
     if not len(frame.columns):
         return np.zeros(len(frame), dtype=np.int64)
-    return frame.groupby(list(frame.columns), observed=True, sort=False).ngroup().to_numpy()
+    plain = frame.reset_index(drop=True)  # An index may have the name of a column.
+    return plain.groupby(list(frame.columns), observed=True, sort=False).ngroup().to_numpy()
 
 
 def crossed(given: pd.DataFrame, people: pd.DataFrame) -> pd.DataFrame:

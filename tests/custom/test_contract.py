@@ -49,7 +49,7 @@ def test_a_mean_cannot_use_a_column_that_unvalued_states_lack():
         state = rows["state"]
         pm.Normal("y", pm.Deterministic("mean", pm.Normal("u", dims="state")[state]), observed=rows.y)
 
-    with pytest.raises(hb.ModelError, match="rows.levels"):
+    with pytest.raises(hb.ModelError, match=r"rows\.levels"):
         hb.custom_model(hb.load_example("sf6d"), function)
 
 

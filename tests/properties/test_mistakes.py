@@ -55,8 +55,8 @@ def test_scores_of_35_to_90_are_scaled_by_the_declared_bounds_in_every_fold():
 
     ml = hb.beta_regression(study, covariates="1", random_effects=False).maximize()
     assert "cut_lower" not in ml.summary().index
-    assert ml.predict()["estimate"].iloc[0] == pytest.approx(mean(rows["score"]), abs=1e-3)
-    assert ml.cross_validate(only=0).table["estimate"].item() == pytest.approx(
+    assert ml.predict(robust=False)["estimate"].iloc[0] == pytest.approx(mean(rows["score"]), abs=1e-3)
+    assert ml.cross_validate(only=0, robust=False).table["estimate"].item() == pytest.approx(
         mean(rows["score"][2:]), abs=1e-3
     )
 
