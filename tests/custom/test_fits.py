@@ -147,3 +147,9 @@ def test_an_extension_updates_the_posterior_as_bayes_rule_says(shipped, tmp_path
 def test_both_engines_draw_from_one_posterior(make):
     model = make()
     assert_alike(model.sample(seed=1, engine="pymc").summary(), model.sample(seed=1).summary())
+
+
+def test_many_tiny_chains_get_one_attempt():
+    with pytest.warns(hb.ConvergenceWarning):
+        fit = hb.linear_regression(STUDY).sample(draws=5, chains=90, tune=10, seed=1)
+    assert len(fit.attempts) == 1

@@ -192,12 +192,15 @@ def test_an_extreme_unit_in_the_dispersion_changes_no_answer(unit):
 
 @pytest.mark.parametrize("method", ["maximize", "gee"])
 def test_a_far_origin_changes_no_interval_or_is_refused(method):
-    def means(origin, term="age"):
+    def means(origin, term="age", robust=False):
         tables = with_age(lambda age: age + origin)
-        return studies.fit(tables, method, "linear", covariates=f"{term} + C(time) * arm").adjusted_means()
+        return studies.fit(tables, method, "linear", covariates=f"{term} + C(time) * arm").adjusted_means(
+            robust=robust
+        )
 
     expected = means(0)
     np.testing.assert_allclose(means(20_000_000), expected, rtol=0.01)
+    np.testing.assert_allclose(means(20_000_000, robust=True), means(0, robust=True), rtol=0.01)
     with pytest.raises(hb.NotEstimableError, match=r"'age'.*center"):
         means(1_700_000_000)
     np.testing.assert_allclose(means(1_700_000_000, "center(age)"), expected, rtol=1e-5)

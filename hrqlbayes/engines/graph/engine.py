@@ -79,7 +79,7 @@ class GraphEngine[P](Engine[P]):
         self._drawn = {}
         if attempt == 1 and not self._diverged:  # Longer paths serve better than shorter steps.
             return settings._replace(target_accept=0.85, thin=3)
-        return settings._replace(longest_step=0.85)
+        return settings
 
     def run_chain(self, chain: Chain) -> tuple[Floats, dict[str, Any]]:
         callbacks, seed = self._map.callbacks(self._density, self._weights), int(chain.rng.integers(2**63))

@@ -188,14 +188,17 @@ class Custom(_GraphModel):
 
     @cached_property
     def point_masses(self) -> Bools:
-        """A score has a mass where its log-likelihood is not the limit from either side."""
-        graph, (low, high) = self._graph, self.study.bounds
+        """A score has a mass where its log-likelihood jumps on both sides, or is flat at an end of the scale."""
+        graph, (low, high), y = self._graph, self.study.bounds, self.inputs.y
         data, point = graph.fitted(), trial_points(graph.flat, 1)
-        below, at, above = (
-            graph.log_likelihood(*point, data | {"y": data["y"] + step * (high - low)})[0]
-            for step in (-1e-9, 0, 1e-9)
-        )
-        return ~np.isclose(below, at, rtol=1e-4, atol=1e-4) & ~np.isclose(above, at, rtol=1e-4, atol=1e-4)
+
+        def at(step: float) -> Floats:
+            return graph.log_likelihood(*point, data | {"y": y + step * (high - low)})[0]
+
+        here = at(0)
+        jumps = [~np.isclose(at(step), here, rtol=1e-4, atol=1e-4) for step in (-1e-12, 1e-12)]
+        flat = (at(-1e-4) == here) | (at(1e-4) == here)
+        return (jumps[0] & jumps[1]) | (flat & ((y <= low) | (y >= high)))
 
     def predictor(self, parameters: GraphParameters, effects: Floats | None = None) -> Predictor:
         return GraphPredictor(self._graph, self.inputs, parameters.free, effects)
