@@ -1,6 +1,7 @@
 """NUTS on a PyMC graph, under Laplace's change of variables."""
 
 import copy
+import threading
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -13,6 +14,8 @@ from hrqlbayes.engines.graph.density import Density
 from hrqlbayes.engines.graph.flat import FlatGraph
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.quantiles import blocks
+
+_PILOT = nuts.Settings(draws=100, tune=80, thin=1, target_accept=0.75, exact_normal=True, short=True)
 
 
 class Reader[P](Protocol):
@@ -75,7 +78,10 @@ class GraphEngine[P](Engine[P]):
                 self._map = laplace.from_draws(density, weights, self._rough, drawn)
             elif not attempt:
                 self._rough = laplace.rough_normal(density, weights, self._near)
-                self._map = laplace.approximate(density, weights, self._rough)
+                self._map, settled = laplace.approximate(density, weights, self._rough)
+                if not settled:
+                    pilot = nuts.run(self._map.callbacks(density, weights), _PILOT, 0, threading.Event())
+                    self._map = laplace.recentred(density, weights, self._map, pilot.values)
         self._drawn = {}
         if attempt == 1 and not self._diverged:  # Longer paths serve better than shorter steps.
             return settings._replace(target_accept=0.85, thin=3)

@@ -72,14 +72,13 @@ def rough_normal(density: Density, weights: Floats, near: Floats | None = None) 
     initial = np.concatenate([part.ravel() for part in density.graph.start])
     if near is not None and np.isfinite((found := _climb(gradient, near, signs)).bound):
         return found
-    ends: list[RoughNormal] = []
-    for _ in range(_STARTS):
-        # Jitter tells a mixture's components apart. It is cut back until it has a density.
-        jitter = rng.uniform(-0.5, 0.5, density.size)
-        starts = (initial + share * jitter for share in (1, 0.1, 0.01, 0))
-        start = next((x for x in starts if np.isfinite(gradient(x)[0])), initial)
+    ends = [_climb(gradient, initial, signs)]
+    # The first search shows how far each parameter can be moved before the model's predictions become absurd.
+    reach = np.minimum(10 * ends[0].sd, 0.5) * (np.arange(density.size) < density.graph.size)
+    for _ in range(_STARTS - 1):
+        start = initial + reach * rng.uniform(-1, 1, density.size)
         ends = sorted([*ends, _climb(gradient, start, signs)], key=lambda end: -end.bound)
-        if len(ends) > 1 and ends[0].bound - ends[1].bound < 5:
+        if ends[0].bound - ends[1].bound < 5:
             break
     if not np.isfinite(ends[0].bound):
         raise HrqlError(NO_DENSITY)
@@ -172,15 +171,20 @@ class _People:
         shape = graph.n_effects, graph.people
         self._mean, self._sd = rough.mean[graph.size :].reshape(shape), rough.sd[graph.size :].reshape(shape)
 
-    def _parts(self, shared: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """`own`, `prior`, `pull` and `origin` of the map, were it centred here."""
-        mean, covariance = _gaussian(self._posterior, shared, self._mean, self._sd, 0.1)
-        precision = 1 / _variances(covariance)
+    def _prior_part(self, shared: Floats) -> tuple[Floats, Floats]:
+        """The precision and the mean of each effect's prior."""
+        mean = self._mean
         # The prior is the same for all, and is read across the spread of their effects.
         middle = np.broadcast_to(self._mean.mean(axis=1, keepdims=True), mean.shape)
         spread = np.sqrt((self._sd**2 + (self._mean - middle) ** 2).mean(axis=1, keepdims=True))
         origin, covariance = _gaussian(self._prior, shared, middle, np.broadcast_to(spread, mean.shape), 1e-3)
-        prior, origin = (1 / _variances(covariance)).mean(axis=1), origin.mean(axis=1)
+        return (1 / _variances(covariance)).mean(axis=1), origin.mean(axis=1)
+
+    def _parts(self, shared: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """`own`, `prior`, `pull` and `origin` of the map, were it centred here."""
+        mean, covariance = _gaussian(self._posterior, shared, self._mean, self._sd, 0.5)
+        precision = 1 / _variances(covariance)
+        prior, origin = self._prior_part(shared)
         own = np.maximum(precision - prior[:, None], 0)
         return own, prior, (own + prior[:, None]) * (mean - origin[:, None]), origin
 
@@ -190,9 +194,14 @@ class _People:
         if not effects:
             empty = {field.name: np.zeros((0, 0)) for field in fields(Transport)}
             return Transport(**empty | {"centre": centre, "root": root})
-        for _ in range(4):
-            self._mean, covariance = _gaussian(self._posterior, centre, self._mean, self._sd, 0.3)
-            self._sd = np.sqrt(_variances(covariance))
+        widest = self._prior_part(centre)[0][:, None] ** -0.5
+        for _ in range(10):  # Damped, since a person's density need not be concave.
+            mean, covariance = _gaussian(self._posterior, centre, self._mean, self._sd, 0.5)
+            sd = np.sqrt(_variances(covariance))
+            correlation = covariance / (sd.T[:, :, None] * sd.T[:, None])
+            step = np.clip(0.7 * (mean - self._mean) / self._sd, -1, 1)
+            self._mean = self._mean + self._sd * step
+            self._sd = np.minimum(np.maximum(sd, self._sd / 2), widest)
         here = own, prior, pull, origin = self._parts(centre)
         for j, step in enumerate(1e-3 / np.linalg.norm(np.linalg.inv(root), axis=0)):
             there = self._parts(centre + step * (np.arange(size) == j))
@@ -200,7 +209,6 @@ class _People:
             growth = _ratio(d_pull * pull, pull**2)
             slopes[:, :, j] = np.column_stack([_ratio(d_own, own), d_prior / prior, growth, d_origin])
             coupling[:, j] = d_pull - growth[:, None] * pull
-        correlation = covariance / (self._sd.T[:, :, None] * self._sd.T[:, None])
         return Transport(
             centre=centre,
             root=root,
@@ -246,8 +254,8 @@ def _refined(marginal: _Marginal, now: Transport) -> tuple[Floats, Floats, bool]
     return now.centre + now.root @ step, now.root @ (vectors / np.sqrt(values)) @ vectors.T, bool(settled)
 
 
-def approximate(density: Density, weights: Floats, rough: RoughNormal) -> Transport:
-    """Laplace's approximation, with the person effects integrated out."""
+def approximate(density: Density, weights: Floats, rough: RoughNormal) -> tuple[Transport, bool]:
+    """Laplace's approximation, with the person effects integrated out; and whether its search settled."""
     size, people = density.graph.size, _People(density, weights, rough)
     centre, root = rough.mean[:size], np.diag(rough.sd[:size])
     for _ in range(_REFINEMENTS):
@@ -255,7 +263,17 @@ def approximate(density: Density, weights: Floats, rough: RoughNormal) -> Transp
         centre, root, settled = _refined(_Marginal(now.callbacks(density, weights)), now)
         if settled:
             break
-    return replace(now, root=root)
+    return replace(now, root=root), settled
+
+
+def recentred(density: Density, weights: Floats, old: Transport, draws: Floats) -> Transport:
+    """The approximation at the mean of some draws of x, for a posterior whose peak was hard to find."""
+    mean = draws.mean(axis=0)
+    people = _People(density, weights, RoughNormal(0.0, mean, np.maximum(draws.std(axis=0), 1e-12)))
+    now = people.follow(mean[: density.graph.size], old.root)
+    for _ in range(2):
+        now = replace(now, root=_refined(_Marginal(now.callbacks(density, weights)), now)[1])
+    return now
 
 
 def from_draws(density: Density, weights: Floats, rough: RoughNormal, shared: Floats) -> Transport:

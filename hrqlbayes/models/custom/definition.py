@@ -188,7 +188,7 @@ class Custom(_GraphModel):
 
     @cached_property
     def point_masses(self) -> Bools:
-        """A score has a mass where its log-likelihood jumps on both sides, or is flat at an end of the scale."""
+        """A mass is where the log-likelihood jumps on both sides, or is flat at an end of the scale."""
         graph, (low, high), y = self._graph, self.study.bounds, self.inputs.y
         data, point = graph.fitted(), trial_points(graph.flat, 1)
 
