@@ -126,7 +126,7 @@ def recommended(data_sets: int, jobs: int) -> pd.DataFrame:
     means = study.frame.groupby("state", observed=True)["value"].mean()
     mild = means[[sum(map(int, state)) <= 7 for state in means.index]]
     values = fit.value_set()
-    quick = fit.cross_validate(n_jobs=jobs, progress=False).table.query("not refitted").iloc[::7]
+    quick = fit.cross_validate(n_jobs=jobs, progress=False).table.query("not refitted").iloc[::-7]
     exact = fit.cross_validate(only=list(quick.index), exact=True, n_jobs=jobs, progress=False).table
     gaps = (quick["estimate"] - exact["estimate"]) / exact["sd_estimate"]
     figures = {

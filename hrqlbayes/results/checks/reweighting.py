@@ -26,6 +26,9 @@ from hrqlbayes.results.valuations.robust import state_errors
 
 _RESAMPLED = 200
 _CURVATURE_DRAWS = 50
+# A freed state's answers still show how its respondents differ. That matters for a state with more than this
+# share of all answers, such as a worst state that everyone values.
+_LARGEST_SHARE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +75,8 @@ class Reweighting:
         weights = np.exp(log_weights)
         evenness = weights.mean(axis=1) ** 2 / np.mean(weights**2, axis=1)
         ess = evenness * np.minimum(convergence(predictions.T[None])[1], len(p))
-        reliable = informed & (pointwise(-log_weights).pareto_k <= pareto_limit(len(p)))
+        minor = np.bincount(inputs.state) <= _LARGEST_SHARE * len(inputs.y)
+        reliable = informed & minor & (pointwise(-log_weights).pareto_k <= pareto_limit(len(p)))
         inflation = np.ones(len(places))
         if robust and (sandwich := state_errors(fit, inputs, robust=True)[0].sandwich):
             deviations = fit.uncertainty.deviations(predictions)

@@ -9,7 +9,7 @@ and by what the valued states' departures have done to the coefficients.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -66,14 +66,14 @@ class StateResiduals:
     def _total_weights(self) -> Floats:
         return np.maximum(np.bincount(self._state, self._weights), 1e-300)
 
-    def sampling_covariance(self, severities: Floats) -> Any:
-        """That of the totals, from the scatter among respondents. It is sparse."""
+    def sampling_covariance(self, severities: Floats, vectors: Floats) -> tuple[Floats, Floats]:
+        """That of the totals, from the respondents' scatter: its diagonal, and its product with `vectors`."""
         from scipy import sparse
 
         scatter = self._adjusted - self._weights * (self.totals / self._total_weights)[self._state]
-        by_person = sparse.csr_array((scatter, (self._person, self._state)))
-        covariance, df = by_person.T @ by_person, self.answers - 1
-        squares, size = covariance.diagonal(), np.bincount(self._state, self._weights**2)
+        by_person, df = sparse.csr_array((scatter, (self._person, self._state))), self.answers - 1
+        squares = np.bincount(by_person.indices, by_person.data**2, len(df))
+        size = np.bincount(self._state, self._weights**2)
         own = squares / np.maximum(size * df / self.answers, 1e-300)
         usual = np.full(len(own), self.noise)
         if df.any():
@@ -81,9 +81,10 @@ class StateResiduals:
             fitted = line @ np.linalg.lstsq(line * np.sqrt(df)[:, None], own * np.sqrt(df))[0]
             usual = np.maximum(fitted, 0.05 * np.average(own, weights=df))
         shrunk = (df * own + _PRIOR_ANSWERS * usual) / (df + _PRIOR_ANSWERS)
-        change = np.sqrt(shrunk * size / np.maximum(squares, 1e-300)) * (squares > 0)
-        rescale = sparse.diags_array(change)
-        return rescale @ covariance @ rescale + sparse.diags_array(shrunk * size * (squares == 0))
+        variances, scattered = shrunk * size, squares > 0
+        rescale = (np.sqrt(variances / np.maximum(squares, 1e-300)) * scattered)[:, None]
+        product = rescale * (by_person.T @ (by_person @ (rescale * vectors)))
+        return variances, product + (variances * ~scattered)[:, None] * vectors
 
     def coordinates(self, uncertainty: Uncertainty, means: Floats, most: int = 100) -> Floats:
         """The combinations of the valued states' `means` (states, sets) that the answers say most about."""
@@ -155,11 +156,10 @@ class Misfit:
         severities = severity(instrument, instrument.levels_at(valued))
 
         # The fit absorbs a part of both the noise and the departures. Only diagonals are worked out.
-        covariance, absorbed = residuals.sampling_covariance(severities), responses.T
-        moved = covariance @ slopes
-        noise = covariance.diagonal() + np.vecdot(absorbed @ (slopes.T @ moved) - 2 * moved, absorbed)
-        noise = np.maximum(noise, 1e-3 * covariance.diagonal() + 1e-300)
-        squared, by_term = information.multiply(information), []
+        (variances, moved), absorbed = residuals.sampling_covariance(severities, slopes), responses.T
+        noise = variances + np.vecdot(absorbed @ (slopes.T @ moved) - 2 * moved, absorbed)
+        noise = np.maximum(noise, 1e-3 * variances + 1e-300)
+        squared, by_term = information.power(2), []
         for term in (np.ones(len(valued)), severities):
             weighted = absorbed * term[:, None]
             cross = pulls @ (responses @ weighted) - 2 * (information @ weighted)

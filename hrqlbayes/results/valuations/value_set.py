@@ -1,10 +1,9 @@
 """A value for every state of an instrument."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,6 @@ from hrqlbayes._table import Estimates, with_draws, with_notes
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.arguments import check_choice, check_int
 from hrqlbayes.caveats import Caveat, to_pairs
-from hrqlbayes.data.instruments import Instrument, get_instrument
 from hrqlbayes.display import Printable, count
 from hrqlbayes.errors import ModelError
 from hrqlbayes.evaluation.order import TIE, isotonic
@@ -24,7 +22,7 @@ from hrqlbayes.results.valuations.exports import WRITERS
 from hrqlbayes.results.valuations.level_terms import level_terms, single_problems
 from hrqlbayes.results.valuations.model_values import ModelValues
 from hrqlbayes.results.valuations.monotonicity import Monotonicity, step_probabilities, step_table
-from hrqlbayes.results.valuations.published import values_from_coefficients, values_from_table
+from hrqlbayes.results.valuations.published_sets import PublishedSets
 from hrqlbayes.results.valuations.robust import kind_note
 from hrqlbayes.results.valuations.scoring import is_single, read_states
 from hrqlbayes.results.valuations.state_errors import JointStates, StateErrors
@@ -49,7 +47,7 @@ _DECREMENTS_MISFIT = (
 )
 
 
-class ValueSet(TariffFiles, Printable):
+class ValueSet(PublishedSets, TariffFiles, Printable):
     """The values of all the states of an instrument.
 
     It comes from `fit.value_set()`, `ValueSet.from_coefficients`, `ValueSet.from_table` or `hb.load`.
@@ -86,96 +84,6 @@ class ValueSet(TariffFiles, Printable):
         self._notes, self.caveats, self.source = tuple(notes), tuple(caveats), _checked_source(source)
         self.instrument, self.robust = values.instrument, self._errors.robust
         self.column = "tariff" if values.departs else "estimate"
-
-    @classmethod
-    def from_coefficients(
-        cls,
-        coefficients: Mapping[str, Any] | pd.Series,
-        *,
-        instrument: str | Instrument,
-        link: Literal["identity", "logit"] = "identity",
-        bounds: tuple[float, float] = (0, 1),
-        incremental: bool = False,
-        source: str | None = None,
-    ) -> Self:
-        """A published value set, from its decrements or coefficients as the paper prints them.
-
-        Parameters
-        ----------
-        coefficients : mapping or Series
-            A figure for every level (`MO2` ...) or a list for each dimension, and any named terms such as
-            `N3`. Positive figures are losses, and negative ones changes. An `Intercept` or `constant` is
-            either the value from which they are taken, or a loss for any problem, with their sign.
-        instrument : str or Instrument
-            A built-in instrument's name, or an `Instrument`.
-        link : {"identity", "logit"}
-            "logit" is for a beta regression's coefficients, which need their `Intercept`.
-        bounds : (float, float)
-            The ends of the scale, to which a logit link maps.
-        incremental : bool
-            Each figure is the step from the level before, and not the change from level 1.
-        source : str, optional
-            The citation.
-
-        Returns
-        -------
-        ValueSet
-            It carries no uncertainty, so its SDs and intervals are empty.
-
-        Examples
-        --------
-        >>> import hrqlbayes as hb
-        >>> losses = {code: [0.05, 0.2] for code in ("MO", "SC", "UA", "PD", "AD")}
-        >>> values = hb.ValueSet.from_coefficients(losses | {"constant": 0.1}, instrument="EQ-5D-3L")
-        >>> round(values.score("21113"), 3)
-        0.65
-        """
-        values, read = values_from_coefficients(
-            coefficients, get_instrument(instrument), link=link, bounds=bounds, incremental=incremental
-        )
-        return cls(values, notes=[read], source=source)
-
-    @classmethod
-    def from_table(
-        cls,
-        table: PathLike | pd.DataFrame | pd.Series | Mapping[Any, float],
-        *,
-        instrument: str | Instrument,
-        value: str | None = None,
-        bounds: tuple[float, float] = (0, 1),
-        source: str | None = None,
-    ) -> Self:
-        """A published value set, from the value of every state.
-
-        Parameters
-        ----------
-        table : path, DataFrame, Series or mapping
-            A file or table with a column `state`, or one for each dimension; or values by state.
-        instrument : str or Instrument
-            A built-in instrument's name, or an `Instrument`.
-        value : str, optional
-            The column of the values, unless it is the only one called `value`, `tariff` or `utility`.
-        bounds : (float, float)
-            The ends of the scale, such as (0, 100), where full health is not 1.
-        source : str, optional
-            The citation. By default the file's name.
-
-        Returns
-        -------
-        ValueSet
-            It carries no uncertainty, so its SDs and intervals are empty.
-
-        Examples
-        --------
-        >>> import hrqlbayes as hb
-        >>> mine = hb.Instrument("mine", {"pain": 2, "mood": 2})
-        >>> hb.ValueSet.from_table({"11": 1, "12": 0.8, "21": 0.7, "22": 0.4}, instrument=mine).score("21")
-        0.7
-        """
-        values = values_from_table(table, get_instrument(instrument), value=value, bounds=bounds)
-        if source is None and isinstance(table, str | Path):
-            source = Path(table).name
-        return cls(values, notes=["From a table of states and values."], source=source)
 
     def with_source(self, source: str) -> Self:
         """The same value set under another `source`, such as the paper that publishes it.
