@@ -83,6 +83,10 @@ class Definition[P: ParameterSets](ABC):
         text = f"{count(lost, 'row')} ({share:.0%}) were not fitted for want of a covariate: see fit.dropped."
         return [Caveat(text, FAILED_CHECK)]
 
+    def caveats_of(self, parameters: P, effects: Floats | None) -> list[str]:
+        """What must be said beside every result of this fit."""
+        return []
+
     def observed_data(self) -> Any:
         """The observed variables of the graph, as an `xarray.Dataset`."""
         import xarray as xr

@@ -110,7 +110,11 @@ class BaseFit(Printable, ABC):
         caveats: list[str] = []
         if not self._diagnostics.converged:
             caveats.append(self._diagnostics.warning)
-        return [*caveats, *getattr(self.data, "caveats", ()), *self.definition.caveats]
+        return [*caveats, *self.data.caveats, *self.definition.caveats, *self._fitted_caveats]
+
+    @cached_property
+    def _fitted_caveats(self) -> list[str]:
+        return self.definition.caveats_of(self.parameters, self.effects)
 
     def annotate(self, table: pd.DataFrame, *notes: str) -> pd.DataFrame:
         """The table, printing with these notes and the fit's caveats beneath it."""

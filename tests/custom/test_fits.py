@@ -153,3 +153,16 @@ def test_many_tiny_chains_get_one_attempt():
     with pytest.warns(hb.ConvergenceWarning):
         fit = hb.linear_regression(STUDY).sample(draws=5, chains=90, tune=10, seed=1)
     assert len(fit.attempts) == 1
+
+
+def test_a_mean_that_is_not_that_of_the_scores_is_said(custom):
+    def wrong(rows):
+        beta = pm.Normal("beta", 0, 1, dims="term")
+        effect = pm.Normal("effect", 0, pm.HalfNormal("sd", 0.5), dims="person")
+        mu = rows.X @ beta + effect[rows.person]
+        pm.Deterministic("mean", mu + 0.03)
+        pm.Normal("y", mu, pm.HalfNormal("sigma", 0.5), observed=rows.y)
+
+    assert custom.caveats == []
+    (caveat,) = hb.custom_model(STUDY, wrong).definition.caveats_of(custom.parameters, custom.effects)
+    assert "0.03 above" in caveat

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -110,3 +111,36 @@ def test_other_methods(study):
         ml.with_log_likelihood()
     with pytest.raises(hb.ModelError, match="no likelihood"):
         hb.beta_gee(hb.load_example("stroke")).criteria()
+
+
+@pytest.mark.parametrize("random_effects", [True, "scale"])
+def test_a_censored_persons_likelihood_is_the_integral_over_their_effect(random_effects):
+    from scipy import special, stats
+
+    table = hb.load_example("eq5d").frame.iloc[:400]
+    table.loc[:9, "value"] = -1.0  # The first respondent gives nothing else.
+    study = hb.read_valuations(table, instrument="EQ-5D-5L", bounds=(-1, 1))
+    fit = hb.linear_regression(study, censored_below=-0.3, random_effects=random_effects).maximize()
+    inputs, estimates = fit.inputs, fit.summary()["estimate"]
+    eta = inputs.matrix(slice(None)) @ estimates[list(inputs.terms)].to_numpy()
+    loading = eta - estimates["Intercept"] if random_effects == "scale" else np.ones_like(eta)
+    z = np.linspace(-12, 12, 4801)
+    rows = stats.norm(eta[:, None] + np.outer(loading, estimates["sd_respondent"] * z), estimates["sigma"])
+    y = inputs.y[:, None]
+    by_row = np.where(y <= -0.3, rows.logcdf(-0.3), rows.logpdf(y))
+    by_person = pd.DataFrame(by_row).groupby(inputs.person).sum().to_numpy() + stats.norm.logpdf(z)
+    expected = special.logsumexp(by_person, axis=1) + np.log(z[1] - z[0])
+    np.testing.assert_allclose(np.vstack(list(fit.predictor.by_person()))[:, 0], expected, atol=1e-3)
+
+
+def test_pv_is_half_the_variance_of_the_deviance(fits):
+    fit = fits["LR+RE"]
+    deviance = -2 * fit.with_log_likelihood()["log_likelihood"]["y"].sum("row").to_numpy()
+    assert fit.criteria()["pV"] == pytest.approx(deviance.var(ddof=1) / 2)
+
+
+def test_a_large_loss_of_rows_is_said_beside_the_criteria(study):
+    table = study.frame
+    table.loc[table["respondent"].isin(study.people[:30]), "age"] = np.nan
+    fit = hb.linear_regression(hb.read_valuations(table, instrument="SF-6D"), covariates="age").maximize()
+    assert "for want of a covariate" in repr(fit.criteria())

@@ -10,6 +10,7 @@ import pandas as pd
 import pymc as pm
 
 from hrqlbayes._types import Bools, Floats
+from hrqlbayes.caveats import FAILED_CHECK, Caveat
 from hrqlbayes.data.study import Study
 from hrqlbayes.display import count, in_words
 from hrqlbayes.engines.engine import Engine
@@ -202,6 +203,25 @@ class Custom(_GraphModel):
 
     def predictor(self, parameters: GraphParameters, effects: Floats | None = None) -> Predictor:
         return GraphPredictor(self._graph, self.inputs, parameters.free, effects)
+
+    def caveats_of(self, parameters: GraphParameters, effects: Floats | None) -> list[str]:
+        """Nothing ties `mean` to the distribution of `y`, so it is held against the scores."""
+        inputs, some = self.inputs, slice(None, None, max(len(parameters) // 50, 1))
+        predictor = self.predictor(
+            parameters.map(lambda sets: sets[some]), None if effects is None else effects[some]
+        )
+        errors = predictor.fitted_mean(slice(None), "own").mean(axis=1) - inputs.y
+        shares = inputs.row_shares
+        bias = shares @ errors
+        noise = np.linalg.norm(np.bincount(inputs.person, shares * (errors - bias)))
+        if abs(bias) <= max(4 * noise, 0.05 * inputs.y.std()):
+            return []
+        text = (
+            f"The model's `mean` lies {abs(bias):.2g} {'above' if bias > 0 else 'below'} the scores on "
+            "average. Unless they are censored, check that it is the expected value of `y`, and that the "
+            "likelihood fits."
+        )
+        return [Caveat(text, FAILED_CHECK)]
 
     @cached_property
     def _density(self) -> Density:
