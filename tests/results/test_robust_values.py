@@ -100,6 +100,8 @@ def failed_checks(values):
 def test_what_cannot_be_made_robust_is_said():
     saturated = hb.simulate_valuations("EQ-5D-3L", family="linear", states=11, seed=1)
     assert "cannot show" in failed_checks(hb.linear_regression(saturated).maximize().value_set())
+    once = hb.simulate_valuations("EQ-5D-3L", family="linear", people=25, states=200, seed=1)
+    assert "only once" in failed_checks(hb.linear_regression(once).maximize().value_set())
     few = hb.simulate_valuations("EQ-5D-3L", family="linear", people=4, states_per_person=20, seed=1)
     fit = hb.linear_regression(few).maximize()
     assert "at least 5 respondents" in failed_checks(fit.value_set())

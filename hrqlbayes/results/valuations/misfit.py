@@ -150,7 +150,8 @@ class Misfit:
         # its own crudeness, unless the coordinate hardly moves the means.
         precision = np.maximum(own, residuals.noise * (1.0 if otherwise_held else 0.25))
         df = len(valued) - float(np.sum(own / precision))
-        if df < LEAST_DF:
+        # Where most states have one answer, a departure cannot be told from that answer's noise.
+        if df < LEAST_DF or residuals.answers.mean() < 1.5:
             return None
         responses = (pulls / precision).T
         severities = severity(instrument, instrument.levels_at(valued))

@@ -82,7 +82,7 @@ class ValuedStates:
         return self._residuals.coordinates(self.uncertainty, self._means)
 
     def misfit(self) -> Misfit | None:
-        """None if the model has a state effect for it, or if too few states are valued to show it."""
+        """None if the model has a state effect for it, or if the valuations cannot show it."""
         inputs = self.inputs
         if inputs.has_state_effect:
             return None
@@ -146,8 +146,8 @@ def _robust_errors(fit: BaseFit, inputs: ValuationInputs) -> tuple[StateErrors, 
     misfit, caveats = valued.misfit(), valued.mild_state_caveats()
     if misfit is None and not inputs.has_state_effect:
         text = (
-            "The study values hardly more states than the model has terms, so it cannot show how far the "
-            "model misses other states. The intervals leave that error out."
+            "The study values hardly more states than the model has terms, or most states only once, so it "
+            "cannot show how far the model misses states. The intervals leave that error out."
         )
         caveats.append(Caveat(text, FAILED_CHECK))
     return StateErrors(uncertainty, ceiling=inputs.full_health, sandwich=sandwich, misfit=misfit), caveats
