@@ -33,6 +33,7 @@ class Compiled:
         self.target = Target(design.problem, sampler_prior(self.blocks))
         self.work, steps = self.target.chain()
         self.evaluate = chain([*steps.effects, *steps.density])
+        self.place = chain(steps.effects)
         self.size = self.work.shared + design.effects * len(design.people)
 
     def at(self, points):
@@ -42,7 +43,9 @@ class Compiled:
         for k, z in enumerate(sampled):
             self.work.z[:] = z
             self.evaluate()
-            densities[k], values[k] = self.work.total[0], self.work.values
+            densities[k] = self.work.total[0]
+            self.place()
+            values[k] = self.work.values
         effects = None
         if self.design.effects:
             effects = np.empty((len(points), self.design.effects, len(self.design.people)))

@@ -8,6 +8,7 @@ import numpy as np
 from hrqlbayes._types import Floats
 from hrqlbayes.engines.compiled.arrays import ModelArrays
 from hrqlbayes.engines.compiled.kernels import linear
+from hrqlbayes.engines.compiled.products import Products
 from hrqlbayes.families.choice import pairs_call
 from hrqlbayes.native.routines import Call
 
@@ -58,18 +59,20 @@ def likelihood_chain(problem: ModelArrays, scores: Likelihood, work: Workspace) 
     density = [*steps.density, *_choice_calls(problem, work)]
     if problem.products is None:
         return KernelChain(steps.effects, density)
-    factors, at = problem.expansion.factors, problem.layout.coefficients
-    table = linear.Expansion(
-        n=len(factors),
-        most=factors.shape[1],
-        factors=factors,
-        inputs=work.x[at],
-        d_inputs=work.d_x[at],
-        out=work.multipliers,
-        d_out=work.d_multipliers,
-    )
-    there, back = Call(linear.multiply, table), Call(linear.multiply_back, table)
+    coefficients = work.x[problem.layout.coefficients], work.d_x[problem.layout.coefficients]
+    there, back = expansion_calls(problem.expansion, *coefficients, work.multipliers, work.d_multipliers)
     return KernelChain([there, *steps.effects], [*density, back])
+
+
+def expansion_calls(
+    products: Products, inputs: Floats, d_inputs: Floats, out: Floats, d_out: Floats
+) -> tuple[Call, Call]:
+    """Calls that set `out` to the products of `inputs` and clear `d_out`, and that carry `d_out` back."""
+    n, most = products.factors.shape
+    table = linear.Expansion(
+        n=n, most=most, factors=products.factors, inputs=inputs, d_inputs=d_inputs, out=out, d_out=d_out
+    )
+    return Call(linear.multiply, table), Call(linear.multiply_back, table)
 
 
 def _choice_calls(problem: ModelArrays, work: Workspace) -> list[Call]:

@@ -16,6 +16,7 @@ from hrqlbayes.engines.compiled.laplace import approximate, reverse_cholesky
 from hrqlbayes.engines.compiled.likelihood import KernelChain, Likelihood, Workspace, likelihood_chain
 from hrqlbayes.engines.compiled.prior import Prior
 from hrqlbayes.engines.compiled.rows import RowLikelihood
+from hrqlbayes.engines.compiled.shear import Shear
 from hrqlbayes.engines.compiled.start import starting_values
 from hrqlbayes.native.routines import Call
 
@@ -160,6 +161,7 @@ class Target:
         self._rotated, self._prior = problem, prior
         order, spans = _draw_order(problem, prior)
         factor = reverse_cholesky(precision[np.ix_(order, order)])
+        self._shear = Shear(problem, mean, precision) if problem.groups and problem.products else None
         self._map = self._conditionals(mean, factor)
         self._joint = (
             _joint_conditional(self._map, factor, spans) if _joint_pays(problem, self.likelihood) else None
@@ -214,7 +216,9 @@ class Target:
             before, after = whole._replace(stop=table.first), whole._replace(first=table.first + n)
             steps = [(transport, before), (joint, table), (transport, after)]
         there = [Call(kernels.forward, table) for kernels, table in steps]
-        return there, [Call(kernels.backward, table) for kernels, table in reversed(steps)]
+        back = [Call(kernels.backward, table) for kernels, table in reversed(steps)]
+        last, first = ([], []) if self._shear is None else self._shear.calls(work)
+        return [*there, *last], [*first, *back]
 
     def chain(self) -> tuple[Workspace, KernelChain]:
         """Fresh work arrays, with the calls that fill them from their `z`."""
