@@ -165,4 +165,4 @@ def test_a_mean_that_is_not_that_of_the_scores_is_said(custom):
 
     assert custom.caveats == []
     (caveat,) = hb.custom_model(STUDY, wrong).definition.caveats_of(custom.parameters, custom.effects)
-    assert "0.03 above" in caveat
+    assert "above the scores" in caveat

@@ -1,8 +1,11 @@
 """A graph's predictions against sums and integrals written out by hand. Nothing is sampled."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from scipy import stats
 from scipy.special import expit
@@ -73,3 +76,16 @@ def test_censored_scores_are_known_as_point_masses():
 
     definition = hb.custom_model(STUDY, function).definition
     np.testing.assert_array_equal(definition.point_masses, definition.inputs.y == limit)
+
+
+def test_threads_do_not_share_the_work_arrays_of_a_graph():
+    def function(rows):
+        # PyTensor takes an assignment one set at a time.
+        beta = pt.zeros(2)[np.array([1, 0])].set(pm.Normal("b", shape=2))
+        pm.Normal("y", pm.Deterministic("mean", rows.X @ beta), observed=rows.y)
+
+    model = hb.custom_model(STUDY, function, covariates="arm")
+    sets = np.random.default_rng(1).normal(size=(4, 20_000, 2))
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda free: predictor(model, free).fitted_mean(slice(1), "own")[0], sets))
+    np.testing.assert_allclose(found, sets[:, :, 1])

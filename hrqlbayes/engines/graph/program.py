@@ -4,7 +4,9 @@ An answer evaluates a graph a few times on large arrays. Compiling it would take
 compiled PyTensor function cannot be shared between threads.
 """
 
+import contextlib
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,8 +15,11 @@ from pytensor import scalar
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
 from scipy import special
+
+_lock = threading.RLock()
 
 
 def _softplus(x: Any) -> Any:
@@ -41,11 +46,17 @@ _ON_ARRAYS: dict[type, Callable[..., Any]] = {
 }
 
 
+def _keeps_no_state(op: Any) -> bool:
+    """Other operations may loop over the sets with one storage for all threads."""
+    return isinstance(op, Elemwise | CAReduce) or (isinstance(op, Blockwise) and bool(op.gufunc_spec))
+
+
 def _apply(node: Any, arguments: list[Any]) -> list[Any]:
     if isinstance(node.op, Elemwise) and (function := _ON_ARRAYS.get(type(node.op.scalar_op))):
         return [np.asarray(function(*arguments), dtype=node.outputs[0].dtype)]
     results: list[list[Any]] = [[None] for _ in node.outputs]
-    node.op.perform(node, arguments, results)
+    with contextlib.nullcontext() if _keeps_no_state(node.op) else _lock:
+        node.op.perform(node, arguments, results)
     return [result for (result,) in results]
 
 
