@@ -41,7 +41,7 @@ def ours(name: str, path: str, seeds: list[int], **lengths: int) -> Iterator[Run
         model = hb.choice_model(hb.read_choices(path, instrument=INSTRUMENTS[name]))
         return model.sample(seed=seed, progress=False, **options)
 
-    hb.choice_model(hb.simulate_choices(people=60, seed=1)).sample(seed=1, draws=10, tune=10, chains=1)
+    hb.choice_model(hb.simulate_choices(people=60, seed=1)).sample(seed=1, progress=False)
     for seed in seeds:
         yield _describe(*timed(fit, seed, **lengths))
 

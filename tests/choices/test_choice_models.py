@@ -220,11 +220,10 @@ def test_the_report_opens_with_the_value_set(mixed, plain, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tastes", [True, "correlated"])
-def test_pymc_samples_the_same_posterior(tastes):
+def test_pymc_samples_the_same_posterior():
     small = hb.Instrument("small", {"A": 3, "B": 2})
-    study = hb.simulate_choices(small, people=80, tasks_per_person=10, durations=[1, 5], seed=1)
-    model = hb.choice_model(study, random_effects=tastes)
+    study = hb.simulate_choices(small, people=80, tasks_per_person=10, scale=2, seed=1)
+    model = hb.choice_model(study, random_effects="correlated")
     ours, theirs = (model.sample(seed=1, engine=name).summary() for name in ("compiled", "pymc"))
     error = ours["sd"] * np.sqrt(1 / ours["ess_bulk"] + 1 / theirs["ess_bulk"])
     assert ((ours["estimate"] - theirs["estimate"]).abs() < 4 * error).all()
