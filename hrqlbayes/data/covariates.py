@@ -12,6 +12,8 @@ from hrqlbayes.data.problems import Problems, at_rows
 from hrqlbayes.data.written_numbers import LOOKS_NUMERIC
 from hrqlbayes.errors import DataError
 
+_EXCEL_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#SPILL!", "#CALC!")
+
 
 def compact(cells: pd.Series) -> pd.Series:
     """A tidy column as int64, float64 or text, by its content alone: the same from any file format."""
@@ -76,6 +78,9 @@ def typed(
             problems.add(not_numbers(cells[words]) + advice, name, rows[words])
     if cells.dtype == "str":
         check_spellings(cells, rows, problems)
+        if (errors := cells.isin(_EXCEL_ERRORS).to_numpy()).any() and not problems.found:
+            advice = f"Correct it, or declare it with missing=[{cells[errors].iloc[0]!r}]."
+            problems.add(f"{listing(cells[errors].unique())} is an error cell. {advice}", name, rows[errors])
     problems.check()
     present = compact(cells.dropna()) if cells.dtype != "str" else cells.dropna()
     rank = {level: i for i, level in enumerate(order or ())}

@@ -16,6 +16,10 @@ _STATUS = dict.fromkeys(("dead", "died", "death", "deceased"), "yes")
 _STATUS |= dict.fromkeys(("alive", "living", "still alive", "survived", "censored", "not dead"), "no")
 #: A death more than this many years after the last visit is a mistake. Without a unit, a study lasts a year.
 MAX_YEARS_LATER = 20
+#: From this many people on, it is doubted that all of them died.
+_MIN_PEOPLE = 20
+#: Late deaths are doubted if their lack of last scores has less than this probability.
+_CHANCE = 1e-5
 
 
 def _status(table: Table, column: str) -> pd.Series:
@@ -70,6 +74,10 @@ def deaths(
         times = pd.Series(_times(table, column, status, when, date_format), name=column)
         died = per_person(times, people, table.rows, table.problems)
         after = (now > died).to_numpy()
+        if coding is None:
+            _check_are_deaths(
+                table, column, people, died, scored & (when.index == len(when.visits) - 1), when
+            )
     table.problems.add(
         "a score after death. Correct the score or the death. The column holds the time of death, blank for "
         "the living, or says whether the person was dead at that visit. A 0 after death needs utility=True.",
@@ -77,6 +85,29 @@ def deaths(
         table.rows[after & scored],
     )
     return died.astype(float), (now >= died).to_numpy() & ~scored
+
+
+def _check_are_deaths(
+    table: Table, column: str, people: pd.Series, died: pd.Series, finished: Bools, when: Timing
+) -> None:
+    """Ask about a column that also gives the living a time, or that is in another unit than the visits."""
+    assert when.times is not None
+    own = pd.DataFrame({"died": died, "finished": finished}).groupby(people).max()
+    later, living = own["finished"][own["died"] > when.times[-1]], own["finished"][own["died"].isna()]
+    finishing = living.sum() / (len(living) + 2)  # Never quite 1, so that one late death proves nothing.
+    confirm = "If they are right, give death_coding='time'."
+    if living.empty and len(own) >= _MIN_PEOPLE:
+        table.problems.add(
+            "everyone has a time of death, as if the living had a code or their time of follow-up. Leave "
+            f"the living blank, or declare their code with missing=. {confirm}",
+            column,
+        )
+    elif not later.any() and (1 - finishing) ** len(later) < _CHANCE:
+        table.problems.add(
+            f"{len(later):,} people die after the last visit, yet none of them has a score there, as if the "
+            f"deaths were in another unit. Give them as dates or in the visits' unit. {confirm}",
+            column,
+        )
 
 
 def _times(table: Table, column: str, status: pd.Series, when: Timing, date_format: str | None) -> Floats:

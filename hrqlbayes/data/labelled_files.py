@@ -56,8 +56,17 @@ def read_labelled(
             counts = np.floor(cells[name].to_numpy(dtype=float, na_value=np.nan)) * family[2]
             days = (np.datetime64(epoch) + counts.astype(f"timedelta64[{family[1]}]")).astype("datetime64[D]")
             cells[name] = pd.Series(days.astype(str)).mask(np.isnan(counts))
+        elif kind == "dta" and re.match("%-?tw", shown):
+            cells[name] = _stata_weeks(cells[name].astype(float))
         elif meta.readstat_variable_types[name] == "float" and cells[name].dtype.kind == "f":
             # Stata stores four-byte floats by default, which the table gives back as they were typed.
             cells[name] = cells[name].astype(np.float32)
     nominal = frozenset(name for name, measure in meta.variable_measure.items() if measure == "nominal")
     return cells, meta.variable_value_labels, nominal
+
+
+def _stata_weeks(counts: pd.Series) -> pd.Series:
+    """The first day of each week. Stata has 52 in every year, counted from 1 January."""
+    years = np.datetime64("1960") + (counts // 52).to_numpy().astype("timedelta64[Y]")
+    days = years + (7 * np.floor(counts % 52)).to_numpy().astype("timedelta64[D]")
+    return pd.Series(days.astype(str)).mask(counts.isna())

@@ -11,6 +11,11 @@ _NO_ANSWER = (
     r"|non[- ]?response|not (?:known|applicable|available|answered|asked|assessed|collected|completed|done"
     r"|given|measured|obtained|provided|recorded|reported|specified|stated)"
 )
+#: Answers that are a level of a factor, but no quantity.
+_NO_QUANTITY = (
+    r"not sure|unsure|not filled|not tested|no opinion"
+    r"|(?:can ?not|can['’]?t|could not|unable to|do not|don['’]?t) (?:say|remember|recall|answer|tell|assess)"
+)
 #: SPSS itself takes a column of more codes than this for a measurement.
 MAX_CODES = 24
 
@@ -54,4 +59,4 @@ def _far(codes: Sequence[Any], plain: Sequence[Any]) -> bool:
 
 
 def _mentions_no_answer(label: str) -> bool:
-    return re.search(rf"\b(?:{_NO_ANSWER})\b", label, re.IGNORECASE) is not None
+    return re.search(rf"\b(?:{_NO_ANSWER}|{_NO_QUANTITY})\b", label, re.IGNORECASE) is not None

@@ -11,7 +11,7 @@ from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.data import costs, stacked
 from hrqlbayes.data.baseline import add_baseline_rows, declared_baseline, with_baseline_visit
 from hrqlbayes.data.bounds import within
-from hrqlbayes.data.cells import listing, matching_columns, text
+from hrqlbayes.data.cells import fold, listing, matching_columns, text
 from hrqlbayes.data.covariates import check_spellings, compact, per_person
 from hrqlbayes.data.deaths import deaths, flagged_dead
 from hrqlbayes.data.repeats import repeated_rows
@@ -20,6 +20,9 @@ from hrqlbayes.data.table import Table
 from hrqlbayes.data.timing import TimeOptions, Timing, check_first_dates, timing
 from hrqlbayes.data.weights import person_weights
 from hrqlbayes.errors import DataError
+
+#: What stands in the column of ids where a spreadsheet ends in a row of summaries.
+_SUMMARIES = ("total", "totals", "grand total", "mean", "average", "median")
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,11 @@ def _read_rows(table: Table, options: ScoreOptions) -> _Rows:
     scores, people = measures[score], table.identifiers(subject)
     needed = np.any([~np.isnan(values) for values in measures.values()], axis=0)
     table.report(subject, people.isna() & needed, "the id is blank. Fill it in on every row.")
+    table.report(
+        subject,
+        people.str.casefold().isin(_SUMMARIES) & needed,
+        "{} is a row of summaries, not a person. Delete it.",
+    )
     if "death" in columns and options.death_coding != "time":
         needed |= flagged_dead(table, columns["death"])
     when = _visits(table, people, needed, options)
@@ -244,7 +252,8 @@ def _visits(table: Table, people: pd.Series, needed: Bools, options: ScoreOption
     try:
         return timing(table, column, people, needed, options.time)
     except DataError as error:
-        table.problems.add(str(error))
+        if not any(fault in str(error) for fault in table.problems.found):
+            table.problems.add(str(error))
         table.problems.check()
         raise
 
@@ -288,6 +297,12 @@ def _of_people(
                 name, found[name].isna() & enrolled, "it is blank in all of a person's rows. Fill it in."
             )
     if (name := columns.get("baseline_score")) is not None:
+        if fold(columns["score"]) in ("chg", "pchg"):
+            table.problems.add(
+                f"it holds changes, so {name!r} is not its baseline. Give the scores themselves (AVAL) as "
+                f"score=; or give baseline=False, and put {name!r} among the covariates.",
+                columns["score"],
+            )
         given = pd.Series(_checked_scores(table, name, options.bounds, zero_is_dead=False), name=name)
         found[name] = per_person(given, people, table.rows, table.problems)
     return found

@@ -14,6 +14,9 @@ from hrqlbayes.errors import DataError
 #: The columns by which CDISC tables tell one measure from another, and observed rows from imputed ones.
 _CDISC = ("paramcd", "param", "paramn", "qstestcd", "qstest", "dtype", "basetype")
 _MAX_KINDS = 30
+#: The names of tasks that give a utility, and of those that give something else.
+_VALUING = "c?tto|time ?trade ?off|sg|standard ?gamble"
+_NOT_VALUING = "dce?|(?:discrete|paired) ?(?:choice|comparison)|choice|bws|rank(?:ing)?|vas"
 
 
 def _candidates(table: Table, roles: Collection[str]) -> Iterator[tuple[str, Ints]]:
@@ -62,11 +65,26 @@ def column_behind_repeats(table: Table, roles: Collection[str], keys: pd.DataFra
 
 
 def check_one_method(table: Table, roles: Collection[str], keys: pd.DataFrame) -> None:
-    """Refuse valuations in which many states were valued again under another word, such as TTO and VAS."""
+    """Refuse valuations in which many states were valued again under another word, such as TTO and VAS.
+
+    A column that names such tasks within one person is refused even where the states differ.
+    """
+    for name, codes in _candidates(table, roles):
+        if codes.max() < _MAX_KINDS and _names_both_tasks(table.labelled(name)[keys.index], keys.iloc[:, 0]):
+            finding = "the rows are of several tasks, told apart by the column"
+            raise refusal(table, name, table.frame.index.isin(keys.index), finding)
     column = column_behind_repeats(table, roles, keys) if keys.duplicated().mean() > 0.1 else None
     if column is not None and is_in_words(table, column):
         finding = "people valued the same states again, and the repeats go with the column"
         raise refusal(table, column, table.frame.index.isin(keys.index), finding)
+
+
+def _names_both_tasks(cells: pd.Series, people: pd.Series) -> bool:
+    if cells.dtype != "str":
+        return False
+    words = cells.str.casefold().str.replace("[-_]", " ", regex=True)
+    valuing, other = (people[words.str.fullmatch(task)] for task in (_VALUING, _NOT_VALUING))
+    return bool(valuing.isin(other).any())
 
 
 def is_in_words(table: Table, column: str) -> bool:

@@ -13,13 +13,17 @@ from hrqlbayes.data.cells import listing, matching_columns, numbers, text
 from hrqlbayes.data.covariates import compact, per_person
 from hrqlbayes.data.dates import elapsed, holds_dates, read_dates
 from hrqlbayes.data.table import Table
-from hrqlbayes.data.visits import schedule, times_in_words
+from hrqlbayes.data.visits import DAYS, schedule, times_in_words
 from hrqlbayes.errors import DataError
 
 type Visits = Sequence[Any] | Mapping[Any, float]
 
 #: What ``start=`` is given where each person's first date is their time 0.
 FIRST = "first"
+#: Numbers that stand for an unscheduled or a last visit, if they lie far beyond the others.
+_VISIT_CODES = (88, 97, 98, 99, 777, 888, 997, 998, 999, 7777, 8888, 9998, 9999, -9, -99, -999)
+#: By default a score may be a baseline for this many days after ``start``, or a quarter of the first gap.
+_BASELINE_DAYS = 14
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,8 @@ def _at_planned_visits(
     nearest = np.searchsorted((times[1:] + times[:-1]) / 2, exact)
     if options.window is None:
         near = (exact >= 1.5 * times[0] - times[1] / 2) & (exact <= 1.5 * times[-1] - times[-2] / 2)
+        if options.start_column is not None:
+            near &= ~_too_late_for_baseline(exact, times, nearest, options.unit)
     else:
         near = np.abs(exact - times[nearest]) <= _windows(options.window, names)[nearest] + 1e-9
     timed = needed & ~np.isnan(exact)
@@ -152,6 +158,13 @@ def _at_planned_visits(
     held = np.unique(nearest[near])
     cells = pd.Series(names).iloc[nearest].reset_index(drop=True).where(near)
     return Timing(cells, [names[i] for i in held], times[held].tolist(), options.unit, exact=exact)
+
+
+def _too_late_for_baseline(exact: Floats, times: Floats, nearest: Ints, unit: str | None) -> Bools:
+    """The times that are nearest to time 0, but so long after it that treatment may have acted."""
+    gap = np.append(np.diff(times), np.inf)[nearest]
+    grace = 0 if unit is None else _BASELINE_DAYS / DAYS[unit]
+    return np.asarray((times[nearest] == 0) & (exact > np.maximum(gap / 4, grace)))
 
 
 def _plan(visits: Visits, unit: str | None) -> tuple[list[Any], Floats]:
@@ -218,7 +231,8 @@ def _by_name_or_number(table: Table, column: str, needed: Bools, options: TimeOp
     if not words.any():
         cells = pd.Series(np.where(np.isinf(values), np.nan, values))
         if options.visits is None:
-            _check_times(table, column, cells)
+            _check_no_day_numbers(column, cells)
+            _check_no_codes(table, column, cells)
     if options.visits is not None:
         cells, declared = _as_declared(table, column, cells, needed, options.visits)
         return Timing(cells, *schedule(_distinct(cells), options.unit, declared=declared))
@@ -232,7 +246,10 @@ def _by_name_or_number(table: Table, column: str, needed: Bools, options: TimeOp
         except DataError as error:
             fault = error
     if readings:
-        return max(readings, key=lambda reading: reading.times is not None)
+        best = max(readings, key=lambda reading: reading.times is not None)
+        if words.any() and best.times and best.times[-1] > 100:  # "Day 98" is a time, "Week 999" hardly.
+            _check_no_codes(table, column, pd.Series(best.planned))
+        return best
     # Among numbers, the words are the likely mistake.
     suspects = table.rows[words] if 0 < words.sum() < (~np.isnan(values)).sum() else None
     table.problems.add(str(fault), column, suspects)
@@ -285,10 +302,9 @@ def _check_no_day_numbers(column: str, times: pd.Series) -> None:
         )
 
 
-def _check_times(table: Table, column: str, times: pd.Series) -> None:
+def _check_no_codes(table: Table, column: str, times: pd.Series) -> None:
     """Refuse numbers that are unlikely to be times."""
-    _check_no_day_numbers(column, times)
-    code = times.isin([88, 98, 99, 888, 998, 999, 9999, -9, -99, -999])
+    code = times.isin(_VISIT_CODES)
     table.report(
         column,
         code & (times.abs() > 4 * times[~code].abs().max()) & (times[~code].nunique() > 1),
@@ -326,7 +342,10 @@ def _as_declared(
         labels = numbers(keys)[0].tolist()
     known = cells.isin(labels)
     unknown = needed & cells.notna() & ~known
-    table.report(column, unknown, "{} is not among visits=. Add it there, or leave it out with where=.")
+    advice = "" if cells.dtype == "str" else " To move times to the nearest visit, give window=."
+    table.report(
+        column, unknown, "{} is not among visits=. Add it there, or leave it out with where=." + advice
+    )
     if unknown.any():
         table.problems.check()
     cells = cells.where(known)

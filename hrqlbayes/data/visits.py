@@ -57,7 +57,7 @@ class _Name:
     def of(cls, label: str) -> "_Name":
         written = unicodedata.normalize("NFKC", label).casefold().replace("–", "-")
         written = re.sub(r"[^\W\d_]+", lambda word: _NUMBERS.get(word[0], word[0]), written)
-        number = r"(?:(?<![^\s_])-|−)?\d+(?:\.\d+|,\d\d?(?!\d))?"
+        number = r"(?:(?<![^\s_])-|−)?(?:(?<!\S)\.\d+|\d+(?:\.\d+|,\d\d?(?!\d))?)"
         found = [float(n.replace(",", ".").replace("−", "-")) for n in re.findall(number, written)]
         form = re.sub(r"# (?:st|nd|rd|th)\b", "# th", re.sub(number, " # ", written.replace("#", " ")))
         form = " ".join(re.sub(r"[_.-]", " ", form).split())

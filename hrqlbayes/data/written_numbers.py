@@ -1,5 +1,6 @@
 """Numbers as people write them: with decimal commas, thousands separators and units."""
 
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -47,6 +48,8 @@ def read_numbers(frame: pd.DataFrame, *, decimal: str | None, keep_units: Collec
                 read.doubts[name] = f"it holds numbers in several units, {listing(units)}. Give one unit."
             elif units:
                 read.notes.append(f"{name} is in {units[0]}.")
+                if doubt := _doubt_of_scale(frame[name], cells, units[0], decimal):
+                    read.doubts[name] = doubt
         if decimal == "," or _has_separators(cells):
             marks[name] = {decimal} if decimal else _decimal_marks(cells)
             cells = _with_decimal_points(cells, marks[name])
@@ -77,6 +80,17 @@ def _without_units(cells: pd.Series) -> tuple[pd.Series, list[str]]:
         return cells, []
     bare = cells.map(parts["sign"] + parts["number"]).astype("str").fillna(cells)
     return bare if len(kinds) == 1 else cells, units[kinds.index].tolist()
+
+
+def _doubt_of_scale(written: pd.Series, bare: pd.Series, unit: str, decimal: str | None) -> str | None:
+    """Why some quantities of a column may be a hundred or a thousand times too small."""
+    if unit == "%":
+        plain = numbers(written.str.replace(",", "."))[0]
+        if ((plain > 0) & (plain < 1)).any():
+            return "it holds percentages, and fractions without a percent sign. Write them all one way."
+    elif decimal is None and re.fullmatch(_CURRENCY, unit) and (example := _point_or_thousands(bare)):
+        return f"in {example!r} the point may mark decimals or thousands. Give decimal=',' or decimal='.'."
+    return None
 
 
 def _decimal_marks(cells: pd.Series) -> set[str]:

@@ -68,7 +68,10 @@ class Factor:
 
 
 def too_large(cause: str) -> ModelError:
-    return ModelError(f"{cause}, and the limit is {MAX_COLUMNS} columns. Use a simpler formula.")
+    return ModelError(
+        f"{cause}, and the limit is {MAX_COLUMNS} columns. Use a simpler formula in covariates=. "
+        "For irregular times, write a curve such as bs(time, df=4) in place of C(time)."
+    )
 
 
 def refused(part: str, hint: str = "") -> ModelError:
