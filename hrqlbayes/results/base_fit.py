@@ -27,6 +27,20 @@ if TYPE_CHECKING:
 #: It returns the result and whether it converged, and can be sent to another process.
 type Refitter = Callable[[Bools, Bools | None, int], tuple[Uncertainty, bool]]
 
+_INTERNAL = frozenset(
+    {
+        "annotate",
+        "groups",
+        "maximize",
+        "refit",
+        "refitter",
+        "restore",
+        "sample",
+        "solve",
+        "warn_if_unconverged",
+    }
+)
+
 
 class BaseFit(Printable, ABC):
     method: ClassVar[str]
@@ -43,6 +57,11 @@ class BaseFit(Printable, ABC):
         self._diagnostics = diagnostics
         #: The person effects, shape (draws, effects, people); a single row of predictions for ML.
         self.effects = effects
+
+    def __dir__(self) -> list[str]:
+        """What completion offers: the answers that apply, and not what the package calls for itself."""
+        hidden = _INTERNAL if self.definition.link == "logit" else {*_INTERNAL, "odds_ratios"}
+        return [name for name in super().__dir__() if name not in hidden]
 
     @property
     def inputs(self) -> Inputs:

@@ -20,7 +20,7 @@ from hrqlbayes.results.valuations.answers import ValuationAnswers
 
 
 class NotOfferedError(ModelError, AttributeError):
-    """A call that belongs to another kind of fit. As an AttributeError, it keeps `hasattr` true to `dir`."""
+    """A call that belongs to another kind of fit. As an AttributeError, it makes `hasattr` false."""
 
 
 class Fit(BaseFit):

@@ -133,3 +133,17 @@ def test_groups_survive_netcdf(fit, tmp_path):
     assert_frame_equal(restored.summary(), fit.summary())
     assert repr(restored) == repr(fit)
     assert np.array_equal(restored.effects, fit.effects) and np.array_equal(restored.effect_sd, fit.effect_sd)
+
+
+def test_a_fit_offers_what_applies_and_says_why_not_the_rest():
+    valuations = hb.linear_regression(hb.load_example("sf6d")).maximize()
+    scores = hb.beta_regression(hb.load_example("trial")).maximize()
+    calls = {"value_set", "qalys", "odds_ratios", "tests", "refitter", "with_log_likelihood"}
+    assert calls & set(dir(valuations)) == {"value_set", "tests"}
+    assert calls & set(dir(scores)) == {"qalys", "odds_ratios", "tests"}
+    with pytest.raises(hb.ModelError, match="read_scores"):
+        valuations.qalys()
+    with pytest.raises(hb.ModelError, match="read_valuations"):
+        scores.value_set()
+    estimates = scores.idata["estimates"]["estimate"].to_series()
+    np.testing.assert_allclose(estimates[scores.summary().index], scores.summary()["estimate"])
