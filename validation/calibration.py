@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.special import eval_legendre
 
 from hrqlbayes._types import Floats
-from hrqlbayes.errors import ConvergenceWarning
+from hrqlbayes.errors import ConvergenceWarning, DataError
 from hrqlbayes.native.libraries import import_pymc
 from validation.cases import CASES, Case
 from validation.generative import Generative, Values
@@ -40,6 +40,16 @@ def _template(case: Case) -> Any:
     return replace(case, mistake={}).model(y, chose_a)
 
 
+def _is_read(case: Case, y: Floats, chose_a: Any) -> bool:
+    """The reader refuses choices that favour the worse level. Like `usable`, that looks at the data alone."""
+    try:
+        if len(chose_a) and not case.unbounded:
+            case.layout.read(y, chose_a, case.bounds)
+    except DataError:
+        return False
+    return True
+
+
 def _data_sets(model: Any, generative: Generative, rng: np.random.Generator) -> Iterator[DataSet]:
     graph = model.to_pymc()
     variables = [*graph.free_RVs, *graph.deterministics]
@@ -47,7 +57,7 @@ def _data_sets(model: Any, generative: Generative, rng: np.random.Generator) -> 
         drawn = import_pymc().draw(variables, _BATCH, random_seed=rng, mode="FAST_COMPILE")
         values = {variable.name: array for variable, array in zip(variables, drawn, strict=True)}
         for k, (y, chose_a) in enumerate(zip(*generative.simulate(values, rng), strict=True)):
-            if generative.usable(y):
+            if generative.usable(y) and _is_read(generative.case, y, chose_a):
                 truth = {name: array[k : k + 1] for name, array in values.items()}
                 yield DataSet(truth, y, chose_a, int(rng.integers(2**31)))
 

@@ -14,6 +14,9 @@ from hrqlbayes.engines.compiled.likelihood import Workspace, expansion_calls
 from hrqlbayes.engines.compiled.products import Products
 from hrqlbayes.native.routines import Call
 
+#: The share of a group's usual SD at which its move is about halved.
+_HALVING = 0.3
+
 
 class Shear:
     """For a problem with products and groups, whose posterior has about this mean and precision."""
@@ -34,7 +37,7 @@ class Shear:
         tangent = products.jacobian(centre)
         difference = np.column_stack([np.eye(len(tangent)), -tangent, tangent @ centre - products(centre)])
         self._terms = Products.of([*products.lists(), *Products.identity(len(centre)).lists(), []], centre)
-        self._matrix = response @ difference
+        self._matrix = (1 + _HALVING**2) * response @ difference
 
     def calls(self, work: Workspace) -> tuple[list[Call], list[Call]]:
         """Those that move the groups, and those that carry the gradient back."""
@@ -47,7 +50,7 @@ class Shear:
         table = shear.Shear(
             groups=len(self._sds),
             starts=np.cumsum([0, *self._problem.groups]),
-            usual_sd=self._sds,
+            halving_sd=_HALVING * self._sds,
             sd=work.x[scales],
             d_sd=work.d_x[scales],
             x=work.x[self._grouped],

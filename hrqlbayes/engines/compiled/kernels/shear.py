@@ -1,7 +1,7 @@
 """A last step of `transport` that moves the groups' coefficients by a function of the fixed ones.
 
 Its Jacobian is 1. `transport` has already counted the groups' prior, so this adds what the move changes. A
-group moves by its `shift` times 2 SD² / (SD² + usual SD²), and so not at all as its SD goes to zero.
+group moves by its `shift` times SD² / (SD² + `halving_sd`²), and so not at all as its SD goes to zero.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from hrqlbayes.native.routines import Doubles, Longs
 class Shear(NamedTuple):
     groups: int
     starts: Longs
-    usual_sd: Doubles
+    halving_sd: Doubles
     sd: Doubles
     d_sd: Doubles
     x: Doubles
@@ -26,7 +26,7 @@ def forward(table: Any) -> None:
     t = table[0]
     for k in range(t.groups):
         variance, cost = t.sd[k] ** 2, 0.0
-        share = 2 * variance / (variance + t.usual_sd[k] ** 2)
+        share = variance / (variance + t.halving_sd[k] ** 2)
         for j in range(t.starts[k], t.starts[k + 1]):
             move = share * t.shift[j]
             cost += move * (t.x[j] + 0.5 * move)
@@ -39,7 +39,7 @@ def backward(table: Any) -> None:
     t = table[0]
     for k in range(t.groups):
         variance, cost, d_share = t.sd[k] ** 2, 0.0, 0.0
-        share, precision = 2 * variance / (variance + t.usual_sd[k] ** 2), 1 / variance
+        share, precision = variance / (variance + t.halving_sd[k] ** 2), 1 / variance
         for j in range(t.starts[k], t.starts[k + 1]):
             move, d_move = share * t.shift[j], t.d_x[j] - t.x[j] * precision
             t.x[j] -= move
@@ -47,4 +47,4 @@ def backward(table: Any) -> None:
             d_share += d_move * t.shift[j]
             t.d_x[j] -= move * precision
             t.d_shift[j] = share * d_move
-        t.d_sd[k] += (2 * cost * precision + d_share * share * (2 - share)) / t.sd[k]
+        t.d_sd[k] += (2 * cost * precision + 2 * d_share * share * (1 - share)) / t.sd[k]
