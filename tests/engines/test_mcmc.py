@@ -134,11 +134,12 @@ def test_a_short_run_warns_once_and_says_so_wherever_it_is_shown():
 
 
 def test_a_failed_first_attempt_is_mended_and_recorded():
-    fit = STRUCTURES["beta"]().sample(tune=1, seed=1)
+    # Without tuning, so few draws fall well short of the ESS that the checks ask for.
+    fit = STRUCTURES["beta"]().sample(tune=1, draws=300, seed=1)
     assert fit.diagnostics().converged
     assert 1 < len(fit.attempts) <= len(mcmc.ATTEMPTS)
     assert "first attempt fell short" in repr(fit)
-    assert fit.idata.posterior.sizes["draw"] == 1000
+    assert fit.idata.posterior.sizes["draw"] == 300
 
 
 def test_one_chain_is_checked_by_its_halves():
