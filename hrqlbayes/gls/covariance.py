@@ -96,6 +96,23 @@ class Scheduled:
         return theta + np.log(scale) * (np.arange(self.size) < self.n_sds)
 
 
+class Exchangeable:
+    """A working covariance with all visits alike. θ holds the log SDs of a lasting part and of noise."""
+
+    @property
+    def penalty(self) -> Floats:
+        return np.full(2, 0.05)
+
+    def start(self, sd: Floats, correlation: float) -> Floats:
+        return np.log([correlation, 1 - correlation]) / 2
+
+    def __call__(self, theta: Floats, t: Ints, s: Ints) -> tuple[Floats, list[Derivative]]:
+        same = t == s
+        lasting, noise = np.exp(2 * theta[0]) * np.ones(same.shape), np.exp(2 * theta[1]) * same
+        jacobian = [Derivative(np.array(0), 2 * lasting), Derivative(np.array(1), 2 * noise)]
+        return lasting + noise + _FLOOR * same, jacobian
+
+
 @dataclass(frozen=True, eq=False)
 class Flexible:
     """A working covariance for many visits, or for irregular times.

@@ -62,6 +62,14 @@ def test_a_complete_trial_gives_ancova(method, visits, people):
         assert row["sd"] == pytest.approx(ancova.bse.iloc[1], rel=0.05)
 
 
+@pytest.mark.parametrize("method", ["beta", "linear"])
+def test_a_formula_without_time_counts_the_visits_equally(method):
+    frame = table("humps")
+    found = fitted(method, hb.read_scores(frame, **ARMS), covariates="arm").adjusted_means()
+    people = frame.groupby(["arm", "subject"])["score"].mean().groupby("arm")
+    assert_allclose(found[["estimate", "sd"]], np.column_stack([people.mean(), people.sem()]), rtol=1e-4)
+
+
 def test_unequal_arms_get_welchs_variance_and_the_small_arms_degrees_of_freedom():
     frame = table("unequal-arms", people=24, visits=2).query("time == 12")
     row = fitted("linear", hb.read_scores(frame, **ARMS)).contrast("arm").iloc[0]

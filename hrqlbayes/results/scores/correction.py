@@ -13,7 +13,7 @@ import pandas as pd
 from hrqlbayes._types import Bools, Floats, Ints
 from hrqlbayes.gls import working
 from hrqlbayes.gls.blocks import Repeated
-from hrqlbayes.gls.covariance import Scheduled
+from hrqlbayes.gls.covariance import Exchangeable, Flexible, Scheduled, Structure
 from hrqlbayes.gls.marginal import Completed, Marginal, Rows
 from hrqlbayes.models.definition import Definition
 from hrqlbayes.models.predictor import Cases
@@ -25,6 +25,11 @@ from hrqlbayes.results.uncertainty import Uncertainty
 
 #: An offset is a mean over this many posterior draws. The correction absorbs what Monte Carlo error is left.
 _OFFSET_DRAWS = 25
+_WORDS: dict[type, str] = {
+    Scheduled: "an unstructured covariance",
+    Flexible: "a lasting and a decaying correlation",
+    Exchangeable: "one correlation",
+}
 
 
 class Correction:
@@ -57,20 +62,26 @@ class Correction:
             visit=place,
             weight=enrolled.weights[person],
         )
-        first = self.place(enrolled.baseline) if enrolled.baseline in self.visits else None
         self.marginal = Marginal(
             data,
-            [*working.unstructured(data), working.flexible(data, enrolled.elapsed[self.visits], first)],
+            self._structures(data),
             unit=enrolled.unit[person],
             units=int(enrolled.unit.max()) + 1,
             bounds=definition.limits,
         )
         self.uncertainty = influence_of(enrolled, self.marginal)
 
+    def _structures(self, data: Repeated) -> list[Structure]:
+        enrolled = self.enrolled
+        # A free covariance would weight a mean that is common to all visits toward the steadiest of them.
+        if not enrolled.has_time:
+            return [Exchangeable()]
+        first = self.place(enrolled.baseline) if enrolled.baseline in self.visits else None
+        return [*working.unstructured(data), working.flexible(data, enrolled.elapsed[self.visits], first)]
+
     @property
     def description(self) -> str:
-        free = isinstance(self.marginal.structure, Scheduled)
-        covariance = "an unstructured covariance" if free else "a lasting and a decaying correlation"
+        covariance = _WORDS[type(self.marginal.structure)]
         units = self.uncertainty.units
         over = "subjects" if units == len(self.enrolled.ids) else f"{units:,} clusters"
         if len(self.visits) == 1:

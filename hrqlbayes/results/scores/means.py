@@ -213,6 +213,10 @@ def changes(
     """
     enrolled, robust = enrolled_in(fit), is_robust(fit, robust, mean)
     time = require_time(enrolled, "A change from baseline")
+    if enrolled.study.follow_ups_only:
+        raise ModelError(
+            "A study of follow-ups has no baseline to change from. Read it with baseline_score=."
+        )
     if not (enrolled.has_baseline or adjust_baseline):
         raise baseline.ask_for_baseline(enrolled)
     decision = baseline.for_means(enrolled, adjust_baseline, robust=robust)
