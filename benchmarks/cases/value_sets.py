@@ -10,7 +10,6 @@ _HYBRID: dict[str, Any] = {"censored_below": -1, "hybrid": True}
 _SMOOTH = _HYBRID | {"state_effect": "smooth"}
 _RECOMMENDED = _SMOOTH | {
     "shared_levels": True,
-    "random_effects": "scale",
     "dispersion": "severity",
     "anchored": True,
 }

@@ -14,7 +14,6 @@ REFERENCE_DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 RECOMMENDED: dict[str, Any] = {
     "state_effect": "smooth",
     "shared_levels": True,
-    "random_effects": "scale",
     "dispersion": "severity",
     "anchored": True,
     "censored_below": -1,
