@@ -141,3 +141,9 @@ def test_three_level_answers_in_a_five_level_set_are_noticed():
         values.score(levels)
     levels[0] = 4
     assert values.score(levels)[0] == pytest.approx(0)
+
+
+@pytest.mark.parametrize("slip", [{"constant": -0.081}, {"N3": -0.269}, {"MO3": -0.314}])
+def test_a_sign_against_the_rest_is_named(slip):
+    with pytest.warns(hb.HrqlWarning, match=next(iter(slip))):
+        uk(LOSSES | {"constant": 0.081} | slip)

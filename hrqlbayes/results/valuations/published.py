@@ -11,7 +11,7 @@ from hrqlbayes.arguments import check_choice, is_number
 from hrqlbayes.data.bounds import full_health_on
 from hrqlbayes.data.cells import find_column, fold, listing, matching_columns, numbers
 from hrqlbayes.data.instruments import Instrument
-from hrqlbayes.errors import DataError, ModelError
+from hrqlbayes.errors import DataError, ModelError, warn
 from hrqlbayes.families.beta import Beta
 from hrqlbayes.families.normal import Normal
 from hrqlbayes.models.specification import Specification
@@ -100,6 +100,19 @@ def _start(given: pd.Series, *, losses: bool, full_health: float) -> float:
     return figure
 
 
+def _warn_of_mixed_signs(model: StateModel, changes: Floats, *, start: float, full_health: float) -> None:
+    """Some published sets do have a term against the rest, so this is no error. A slip is more likely."""
+    against = [
+        name
+        for name, change in zip(model.coding.names, changes, strict=True)
+        if change > 0 and (name in model.coding.state_terms or start + change > full_health)
+    ]
+    if start + changes.max() > full_health and changes.max() <= 0:
+        against.append("constant")
+    if against:
+        warn(f"{listing(against)} raises the value of states, against the other terms. Check its sign.")
+
+
 def _check_possible(values: StateValues, advice: str) -> None:
     instrument, full_health = values.instrument, values.full_health
     estimates = values.estimates(np.arange(instrument.n_states))
@@ -144,6 +157,8 @@ def values_from_coefficients(
     family = Normal(bounds) if link == "identity" else Beta(bounds)
     values = ModelValues.of_terms(model, np.r_[start, terms][None], family=family, full_health=full_health)
     _check_possible(values, "Check the signs, and give bounds= if the scale is not 0 to 1.")
+    if link == "identity":
+        _warn_of_mixed_signs(model, terms, start=start, full_health=full_health)
     return values, read
 
 
