@@ -166,3 +166,12 @@ def test_a_mean_that_is_not_that_of_the_scores_is_said(custom):
     assert custom.caveats == []
     (caveat,) = hb.custom_model(STUDY, wrong).definition.caveats_of(custom.parameters, custom.effects)
     assert "above the scores" in caveat
+
+
+@pytest.mark.slow
+def test_the_search_does_not_end_where_the_sd_of_the_effects_is_zero():
+    from benchmarks.custom import heavy_tails
+
+    model = hb.custom_model(hb.load_example("trial"), heavy_tails, covariates="age + sex + C(month) * arm")
+    fit = model.sample(seed=1)
+    assert len(fit.attempts) == 1 and fit.statistics["n_steps"].mean() < 10

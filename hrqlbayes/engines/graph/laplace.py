@@ -38,15 +38,19 @@ class RoughNormal(NamedTuple):
 
 
 def _climb(gradient: _Gradient, start: Floats, signs: Floats) -> RoughNormal:
-    """Variational inference on one pair of points. Unlike the mode, its optimum is not where an SD is 0."""
+    """Variational inference on a few pairs of points. Unlike the mode, it does not put an SD at 0."""
     from scipy.optimize import minimize
 
     def loss(step: Floats, at: RoughNormal) -> tuple[float, Floats]:
         shift, growth = np.split(step, 2)
         mean, reach = at.mean + at.sd * shift, at.sd * np.exp(growth) * signs
-        (up, d_up), (down, d_down) = gradient(mean + reach), gradient(mean - reach)
-        bound = (up + down) / 2 + np.log(at.sd).sum() + growth.sum()
-        slopes = np.concatenate([at.sd * (d_up + d_down) / 2, reach * (d_up - d_down) / 2 + 1])
+        bound, slopes = np.log(at.sd).sum() + growth.sum(), np.zeros_like(step)
+        for own in reach:
+            (up, d_up), (down, d_down) = gradient(mean + own), gradient(mean - own)
+            bound += (up + down) / (2 * len(reach))
+            slopes += np.concatenate([at.sd * (d_up + d_down) / 2, own * (d_up - d_down) / 2 + 1]) / len(
+                reach
+            )
         if np.isfinite(bound + slopes.sum()):
             return -bound, -slopes
         return abs(at.bound) * 2 + 1e3, np.zeros_like(step)  # A finite wall, from which the search backs off.
@@ -66,20 +70,20 @@ def _climb(gradient: _Gradient, start: Floats, signs: Floats) -> RoughNormal:
 
 
 def rough_normal(density: Density, weights: Floats, near: Floats | None = None) -> RoughNormal:
-    """The best of several searches, which end once two agree. From `near` the answer, one is enough."""
+    """The best of several searches. From `near` the answer, one is enough."""
     gradient, rng = _Gradient(density, weights), np.random.default_rng(0)
-    signs = rng.choice([-1.0, 1.0], density.size)
+    signs = rng.choice([-1.0, 1.0], density.size)[None]
+    if density.graph.n_effects:
+        # With one pair, the search could put every effect at zero just where their SD is small.
+        signs = np.vstack([signs, np.where(np.arange(density.size) < density.graph.size, signs, -signs)])
     initial = np.concatenate([part.ravel() for part in density.graph.start])
     if near is not None and np.isfinite((found := _climb(gradient, near, signs)).bound):
         return found
-    ends = [_climb(gradient, initial, signs)]
-    # The first search shows how far each parameter can be moved before the model's predictions become absurd.
-    reach = np.minimum(10 * ends[0].sd, 0.5) * (np.arange(density.size) < density.graph.size)
-    for _ in range(_STARTS - 1):
-        start = initial + reach * rng.uniform(-1, 1, density.size)
-        ends = sorted([*ends, _climb(gradient, start, signs)], key=lambda end: -end.bound)
-        if ends[0].bound - ends[1].bound < 5:
-            break
+    # Jitter can find another peak of a mixture. It can also make predictions absurd, so one search has none.
+    jitters = [0, *rng.uniform(-0.5, 0.5, (_STARTS - 1, density.size))]
+    ends = sorted(
+        (_climb(gradient, initial + jitter, signs) for jitter in jitters), key=lambda end: -end.bound
+    )
     if not np.isfinite(ends[0].bound):
         raise HrqlError(NO_DENSITY)
     return ends[0]
