@@ -10,7 +10,7 @@ from benchmarks.table import Row, figure
 _SHARED = {"shared_levels": True, "random_effects": "scale", "censored_below": -1}
 #: The recommended hybrid, now and in the last release.
 _RELEASED_HYBRID = {"state_effect": "smooth", "censored_below": -1, "hybrid": True}
-_HYBRID = _RELEASED_HYBRID | _SHARED | {"dispersion": "severity", "anchored": True}
+_HYBRID = _RELEASED_HYBRID | {"shared_levels": True, "dispersion": "severity", "anchored": True}
 
 
 def shared_levels(runner: Runner) -> Iterator[Row]:

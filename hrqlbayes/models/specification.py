@@ -46,7 +46,7 @@ class Specification:
     hybrid: bool = False
     #: Under the smooth state effect, a state's own departure has the SD `sd_state` (2 severity) ** this.
     #: Fits that were stored in format 1 have 0.
-    state_taper: float = 0.5
+    state_taper: float = 1.0
 
     def __post_init__(self) -> None:
         check_choice("family", self.family, "linear", "beta", "gee")
