@@ -8,7 +8,7 @@ from benchmarks.studies import REFERENCE_DATA
 from benchmarks.table import Row
 
 #: What the recommended model has gained since the released commit.
-_RECOMMENDED = {"shared_levels": True, "random_effects": "scale", "dispersion": "severity", "anchored": True}
+_RECOMMENDED = {"shared_levels": True, "dispersion": "severity", "anchored": True}
 
 
 def _by(unit: str, measured: Measurement) -> Measurement:
