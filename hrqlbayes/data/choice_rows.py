@@ -22,8 +22,20 @@ MAX_YEARS = 100
 _DURATION = "(duration|dur|years?|yrs?|lifeyears?|ly|months?|survival|time|t)"
 _SIDE = "(a|b|1|2|left|right)"
 _LIKE_DURATION = re.compile(f"{_DURATION}\\.?{_SIDE}|{_SIDE}\\.?{_DURATION}")
+# Within a longer name, "time" and "t" are more often a response time or a task's number.
+_DURATION_WORD = re.compile("durations?|dur|years?|yrs?|lifeyears?|ly|months?|survival|lifespan|expectancy")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
+#: Common codes for the options in order, for the remedy in an error.
+_USUAL_CODES = (("left", "right"), ("left", "middle", "right"), ("first", "second"))
 
 type StateColumns = str | Mapping[str, str]
+
+
+def _like_duration(header: Any) -> bool:
+    """Whether a column's name has a word for a duration and one for an option, as in dur_opt1."""
+    words = [word.casefold() for word in _WORD.findall(str(header))]
+    in_words = any(map(_DURATION_WORD.fullmatch, words)) and any(re.fullmatch(_SIDE, word) for word in words)
+    return in_words or bool(_LIKE_DURATION.fullmatch(fold(header)))
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,10 @@ class ChoiceColumns:
         states: tuple[StateColumns | None, ...] = STATES,
         durations: tuple[str | None, ...] = DURATIONS,
     ) -> Self:
-        """A third option and durations are read if they are named, or are there under their default names."""
+        """A third option and durations are read if they are named, or are there under their default names.
+
+        The third option may lack a column of durations, since it is often dead throughout.
+        """
         headers = list(headers)
 
         def wanted(given: Any, default: str) -> bool:
@@ -58,11 +73,12 @@ class ChoiceColumns:
         by_option = tuple(state_columns(state, instrument) for state in states[:n] if state is not None)
         declined = None in durations[:2]
         named = any(given not in (None, default) for given, default in zip(durations, DURATIONS, strict=True))
-        if (declined and named) or (named and None in durations[:n]):
+        if declined and named:
             raise DataError("Name a column of durations for every option, or for none.")
         if not declined and any(map(wanted, durations[:n], DURATIONS)):
-            return cls(respondent, choice, by_option, tuple(map(str, durations[:n])))
-        alike = [header for header in headers if _LIKE_DURATION.fullmatch(fold(header))]
+            timed = n if wanted(durations[2], DURATIONS[2]) else 2
+            return cls(respondent, choice, by_option, tuple(map(str, durations[:timed])))
+        alike = [header for header in headers if _like_duration(header)]
         if len(alike) > 1 and not declined:
             raise DataError(
                 f"The columns {listing(alike)} look like the options' durations. Name them in read_choices "
@@ -93,8 +109,11 @@ def unanswered_tasks(given: pd.DataFrame, instrument: Instrument, *, durations: 
     """A user's table of tasks under the default column names, checked and with its states as labels."""
     n = 3 if matching_columns(given.columns, STATES[2]) else 2
     tasks = pd.DataFrame({name: _with_dead(given[find_column(given.columns, name)]) for name in STATES[:n]})
-    for name in DURATIONS[:n] if durations else ():
-        tasks[name] = numbers(given[find_column(given.columns, name, "in years")])[0]
+    for state, name in zip(STATES[:n], DURATIONS if durations else (), strict=False):
+        if (tasks[state] == DEAD).all():
+            tasks[name] = 0.0
+        else:
+            tasks[name] = numbers(given[find_column(given.columns, name, "in years")])[0]
     options = Options.of(tasks, instrument)
     if (
         tasks.empty
@@ -131,6 +150,13 @@ def _years(table: Table, column: str, states: pd.Series, answered: pd.Series, un
     return np.where(states == DEAD, 0.0, np.where(alive, years, np.nan))
 
 
+def _years_without_column(table: Table, column: str, states: pd.Series) -> Floats:
+    """The durations of a third option that has no column for them, which only dead can do without."""
+    alive = (states.notna() & (states != DEAD)).to_numpy()
+    table.report(column, alive, "{} has no duration. Only dead needs none: name the column with duration_c=.")
+    return np.where(states == DEAD, 0.0, np.nan)
+
+
 def _sides(table: Table, column: str, states: pd.DataFrame, codes: Mapping[str, Any] | None) -> pd.Series:
     """The chosen option as A, B or C. The cell may give that letter, its code, or the option's state."""
     sides = SIDES[: states.shape[1]]
@@ -139,7 +165,7 @@ def _sides(table: Table, column: str, states: pd.DataFrame, codes: Mapping[str, 
         choice = written.str.upper().where(lambda letters: letters.isin(sides))
         matches = states.eq(written, axis=0).to_numpy()
         choice = choice.mask(matches.sum(axis=1) == 1, pd.Series(np.array(sides)[matches.argmax(axis=1)]))
-        example = "{'A': 1, 'B': 2}"
+        example = _likely_codes(written, sides)
         remedy = f"Recode it to the one preferred, or say what the codes mean, as in choice_codes={example}."
     else:
         meaning = _meaning(codes, sides)
@@ -153,6 +179,13 @@ def _sides(table: Table, column: str, states: pd.DataFrame, codes: Mapping[str, 
         absent = (choice == SIDES[2]) & states.iloc[:, 2].isna()
         table.report(column, absent, "{} names no option, since the task has no third one. Correct it.")
     return choice
+
+
+def _likely_codes(written: pd.Series, sides: tuple[str, ...]) -> dict[str, Any]:
+    """An example of choice_codes= in the column's own codes, if they are common ones."""
+    found = set(_code(written).dropna())
+    fitting = (codes for codes in _USUAL_CODES if len(codes) == len(sides) and found == set(map(str, codes)))
+    return dict(zip(sides, next(fitting, (1, 2, 3)), strict=False))
 
 
 def _code(cells: pd.Series) -> pd.Series:
@@ -196,8 +229,10 @@ def choice_tables(
     for j, name in enumerate(states):
         if j < 2 or states[name].notna().any():
             core[name] = states[name]
-            if columns.durations:
+            if j < len(columns.durations):
                 core[DURATIONS[j]] = _years(table, columns.durations[j], states[name], choice.notna(), unit)
+            elif columns.durations:
+                core[DURATIONS[j]] = _years_without_column(table, columns.states[j][0], states[name])
     core["choice"] = choice
     others = table.others(column for _, column in columns.arguments) if whole else {}
     taken = {*core, *STATES, *DURATIONS}

@@ -74,6 +74,8 @@ def describe_tasks(tasks: pd.DataFrame, options: Options) -> str:
         text += f", with durations of {years.min():.3g} to {years.max():.3g} years"
     if options.dead.any():
         text += f"; dead was an option in {count(int(options.dead.any(axis=1).sum()), 'choice')}"
+    if repeats := int(tasks.duplicated(["respondent", *option_columns(tasks)]).sum()):
+        text += f". Repeats of a task by the same respondent, which count as further choices: {repeats:,}"
     return text + "."
 
 

@@ -76,6 +76,46 @@ def test_durations_are_never_dropped_in_silence(timed):
         hb.read_choices(timed.drop(columns="duration_b"), instrument=Y)
 
 
+@pytest.mark.parametrize(
+    ("name", "sides"), [("dur_opt{}", "123"), ("{}_duration_years", "ABC"), ("opt{}Years", "ABC")]
+)
+def test_durations_are_noticed_within_longer_names(timed, name, sides):
+    frame = timed.rename(columns={f"duration_{a}": name.format(b) for a, b in zip("abc", sides, strict=True)})
+    with pytest.raises(hb.DataError, match="look like the options' durations"):
+        hb.read_choices(frame, instrument=Y)
+
+
+def test_other_numbered_columns_are_not_taken_for_durations(pairs):
+    frame = pairs.assign(procedure_1=1, procedure_2=2, response_time_1=3, response_time_2=4, age_years=40)
+    assert len(hb.read_choices(frame, instrument=Y).frame) == len(pairs)
+
+
+def test_the_remedy_for_left_and_right_is_in_those_words(pairs):
+    frame = pairs.assign(choice=pairs["choice"].map({"A": "Left", "B": "Right"}))
+    with pytest.raises(hb.DataError, match="choice_codes={'A': 'left', 'B': 'right'}"):
+        hb.read_choices(frame, instrument=Y)
+    study = hb.read_choices(frame, instrument=Y, choice_codes={"A": "left", "B": "right"})
+    pd.testing.assert_frame_equal(study.choices, hb.read_choices(pairs, instrument=Y).choices)
+
+
+def test_repeated_tasks_are_counted_aloud(pairs):
+    once = pairs.drop_duplicates(["respondent", "state_a", "state_b"])
+    assert "Repeats" not in repr(hb.read_choices(once, instrument=Y))
+    assert "further choices: 5." in repr(hb.read_choices(pd.concat([once, once.head(5)]), instrument=Y))
+
+
+def test_a_third_option_that_is_always_dead_needs_no_column_of_durations(timed):
+    frame = timed[(timed[["state_a", "state_b"]] != "dead").all(axis=1)].assign(state_c="dead", duration_c=0)
+    expected = hb.read_choices(frame, instrument=Y).choices
+    frame = frame.drop(columns="duration_c")
+    pd.testing.assert_frame_equal(hb.read_choices(frame, instrument=Y).choices, expected)
+    named = frame.rename(columns={"duration_a": "x", "duration_b": "y"})
+    study = hb.read_choices(named, instrument=Y, duration_a="x", duration_b="y")
+    pd.testing.assert_frame_equal(study.choices, expected)
+    with pytest.raises(hb.DataError, match="has no duration.*duration_c="):
+        hb.read_choices(frame.assign(state_c="11111"), instrument=Y)
+
+
 def test_reversed_coding_is_refused():
     frame = pd.read_csv(hb.example_path("dce"))
     with pytest.raises(hb.DataError, match="prefer the worse state"):
