@@ -227,3 +227,10 @@ def test_pymc_samples_the_same_posterior():
     ours, theirs = (model.sample(seed=1, engine=name).summary() for name in ("compiled", "pymc"))
     error = ours["sd"] * np.sqrt(1 / ours["ess_bulk"] + 1 / theirs["ess_bulk"])
     assert ((ours["estimate"] - theirs["estimate"]).abs() < 4 * error).all()
+
+
+def test_pv_is_half_the_variance_of_the_deviance_in_either_unit():
+    fit = hb.choice_model(hb.simulate_choices(people=100, seed=1), random_effects=False).sample(seed=1)
+    deviance = -2 * fit.with_log_likelihood()["log_likelihood"]["choice"].sum("respondent").values
+    for unit in ("person", "observation"):
+        assert fit.criteria(unit=unit)["pV"] == pytest.approx(deviance.var(ddof=1) / 2)

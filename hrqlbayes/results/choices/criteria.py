@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -27,7 +27,19 @@ type Unit = Literal["person", "observation"]
 
 #: A mixed logit is scored on about this many of its draws, each of which needs an integral for every person.
 _MIXED_DRAWS = 400
-_scored: WeakKeyDictionary[BaseChoiceFit, dict[str, tuple[Pointwise, float, int]]] = WeakKeyDictionary()
+
+
+class _Scored(NamedTuple):
+    points: Pointwise
+    plug_in: float
+    """The log-likelihood at the posterior mean."""
+    totals: Floats
+    """The log-likelihood of each draw."""
+    unreliable: int
+    """How many points have a high Pareto k."""
+
+
+_scored: WeakKeyDictionary[BaseChoiceFit, dict[str, _Scored]] = WeakKeyDictionary()
 
 
 def _thinning(fit: BaseChoiceFit) -> int:
@@ -40,8 +52,7 @@ def _by_person(fit: BaseChoiceFit, x: Floats) -> Floats:
 
 
 @one_blas_thread()
-def _points(fit: BaseChoiceFit, unit: Unit) -> tuple[Pointwise, float, int]:
-    """The pointwise values, the log-likelihood at the posterior mean, and how many points are unreliable."""
+def _points(fit: BaseChoiceFit, unit: Unit) -> _Scored:
     known, model = _scored.setdefault(fit, {}), fit.definition
     if unit not in known:
         x, arrays, layout = (
@@ -59,10 +70,12 @@ def _points(fit: BaseChoiceFit, unit: Unit) -> tuple[Pointwise, float, int]:
             values = marginal.log_likelihood(layout.means(x), layout.factor(x))
         distinct = pointwise(values[:, :-1])
         points = Pointwise(**{name: array[point] for name, array in vars(distinct).items()})
-        known[unit] = (
-            points,
-            float(values[point, -1].sum()),
-            int(np.sum(points.pareto_k > pareto_limit(len(x)))),
+        totals = np.bincount(point, minlength=len(values)) @ values
+        known[unit] = _Scored(
+            points=points,
+            plug_in=float(totals[-1]),
+            totals=totals[:-1],
+            unreliable=int(np.sum(points.pareto_k > pareto_limit(len(x)))),
         )
     return known[unit]
 
@@ -79,8 +92,9 @@ def criteria(fit: BaseChoiceFit, *, unit: Unit = "person") -> pd.Series:
     Returns
     -------
     pandas.Series
-        For MCMC ``DIC``, ``pD``, ``mean_deviance``, ``WAIC``, ``p_WAIC`` and ``LOO``. For maximum likelihood
-        ``logLik``, ``AIC``, ``BIC`` (which counts people) and McFadden's ``pseudo_R2`` against equal shares.
+        For MCMC ``DIC``, ``pD``, ``mean_deviance``, ``WAIC``, ``p_WAIC``, ``LOO`` and ``pV``, which is half
+        the variance of the deviance. For maximum likelihood ``logLik``, ``AIC``, ``BIC`` (which counts
+        people) and McFadden's ``pseudo_R2`` against equal shares.
 
     Examples
     --------
@@ -105,13 +119,14 @@ def criteria(fit: BaseChoiceFit, *, unit: Unit = "person") -> pd.Series:
             "A mixed logit keeps no draws of people's own tastes, so it has no criteria by observation. Use "
             "unit='person', or cross_validate(leave_out='pair')."
         )
-    points, plug_in, high = _points(fit, unit)
+    points, plug_in, totals, high = _points(fit, unit)
     notes = (
         [f"Pareto k is high for {high:,} of {len(points.lppd):,}, so LOO and WAIC may be too low."]
         if high
         else []
     )
-    return with_notes(pd.Series(information_criteria(points, plug_in)).drop("p_LOO"), [*notes, *fit.caveats])
+    figures = information_criteria(points, plug_in) | {"pV": 2 * totals.var(ddof=1)}
+    return with_notes(pd.Series(figures).drop("p_LOO"), [*notes, *fit.caveats])
 
 
 def with_log_likelihood(fit: BaseChoiceFit) -> "DataTree":
@@ -176,7 +191,7 @@ def compare_choices(
     for criterion in table.columns.intersection(["WAIC", "LOO"]):
         scored = table[criterion].dropna().index
         elpd = {
-            name: getattr(_points(own[name], "person")[0], f"elpd_{criterion.lower()}") for name in scored
+            name: getattr(_points(own[name], "person").points, f"elpd_{criterion.lower()}") for name in scored
         }
         gaps = [difference(elpd[name], elpd[table[criterion].idxmin()]) for name in scored]
         table[[f"d_{criterion}", f"se_d_{criterion}"]] = pd.DataFrame(gaps, scored)
