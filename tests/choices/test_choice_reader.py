@@ -92,7 +92,7 @@ def test_other_numbered_columns_are_not_taken_for_durations(pairs):
 
 def test_the_remedy_for_left_and_right_is_in_those_words(pairs):
     frame = pairs.assign(choice=pairs["choice"].map({"A": "Left", "B": "Right"}))
-    with pytest.raises(hb.DataError, match="choice_codes={'A': 'left', 'B': 'right'}"):
+    with pytest.raises(hb.DataError, match=r"choice_codes={'A': 'left', 'B': 'right'}"):
         hb.read_choices(frame, instrument=Y)
     study = hb.read_choices(frame, instrument=Y, choice_codes={"A": "left", "B": "right"})
     pd.testing.assert_frame_equal(study.choices, hb.read_choices(pairs, instrument=Y).choices)
@@ -112,7 +112,7 @@ def test_a_third_option_that_is_always_dead_needs_no_column_of_durations(timed):
     named = frame.rename(columns={"duration_a": "x", "duration_b": "y"})
     study = hb.read_choices(named, instrument=Y, duration_a="x", duration_b="y")
     pd.testing.assert_frame_equal(study.choices, expected)
-    with pytest.raises(hb.DataError, match="has no duration.*duration_c="):
+    with pytest.raises(hb.DataError, match=r"has no duration.*duration_c="):
         hb.read_choices(frame.assign(state_c="11111"), instrument=Y)
 
 
