@@ -221,6 +221,7 @@ class Study(Printable):
             A column of yes/no, true/false or 1/0. A person goes if any of their rows says yes.
         rows : str or array of bool, optional
             Such a column, or a true or false for each row of `frame`. Those answers go, and the person stays.
+            A table that the reader had to sort takes only a column.
         reason : str, optional
             What the log says, in place of the standard wording.
 
@@ -279,6 +280,11 @@ class Study(Printable):
             raise DataError(
                 f"rows= takes a column's name, or a true or false for each of the {len(self._frame):,} rows "
                 "of study.frame, in its order."
+            )
+        if not isinstance(rows, str) and (np.diff(self.source_rows) < 0).any():
+            raise DataError(
+                "The study has sorted its rows, so it cannot tell whether rows= is in their order or in that "
+                "of your table. Put the flag in a column before reading, and give rows= that column's name."
             )
         positions = np.flatnonzero(self._included("rows"))[marked & self._frame[self.outcome].notna()]
         wording = f"answer flagged in {rows}" if isinstance(rows, str) else "answer excluded"

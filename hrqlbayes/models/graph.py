@@ -93,9 +93,8 @@ def _shared_parameters(pm: Any, blocks: list[PriorBlock], design: Design) -> Any
     plain = np.delete(np.arange(design.problem.size), grouped)
     inverse = np.linalg.inv(rows[:, plain])
     x = x[plain].set(inverse @ values)
-    for k, (name, size) in enumerate(design.groups.items()):
+    for k, name in enumerate(design.groups):
         dimension = group_dimension(design, name)
-        pm.modelcontext(None).add_coord(dimension, coordinates(design).get(dimension, np.arange(size)))
         effects = x[layout.scales.start + k] * pm.Normal(f"{name}_z", dims=dimension)
         x = x[grouped[design.group_spans[name]]].set(
             pm.Deterministic(f"{name}_effect", effects, dims=dimension)

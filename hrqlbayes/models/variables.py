@@ -19,7 +19,8 @@ def coordinates(design: Design) -> dict[str, Any]:
     if isinstance(design, ValuationDesign) and design.states.departs:
         labels["state"] = design.instrument.labels(design.instrument.levels_at(design.states.known))
     labels |= {name: own.labels for name, own in design.intercepts.items()}
-    return {name: np.array(values, dtype=str) for name, values in labels.items()}
+    bases = {group_dimension(design, name): np.arange(size) for name, size in design.groups.items()}
+    return bases | {name: np.array(values, dtype=str) for name, values in labels.items()}
 
 
 def scalar_names(design: Design) -> dict[int, tuple[str, bool]]:

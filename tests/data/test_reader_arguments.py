@@ -140,6 +140,12 @@ def test_where_keeps_one_analysis():
         read_scores(stacked, where={"PARAMCD": ["INDEX", "IDX"]})
 
 
+def test_a_mask_is_refused_where_the_reader_has_sorted_the_rows():
+    table = VALUES.assign(bad=[False, True, False, False])[::-1].reset_index(drop=True)
+    with pytest.raises(DataError, match="has sorted its rows"):
+        read_valuations(table, instrument="EQ-5D-3L").exclude(rows=table["bad"])
+
+
 def test_an_excluded_answer_leaves_the_person():
     everyone = read_valuations(VALUES.assign(bad=[0, 1, 0, 0]), instrument="EQ-5D-3L")
     study = stored(everyone.exclude(rows="bad"))

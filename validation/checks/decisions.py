@@ -66,7 +66,7 @@ def _after_dropout(assumption: str, people: int, rng: np.random.Generator) -> tu
     truth = trials.TRUTHS["fan"]
     drawn = trials.complete(truth, people, rng)
     effect = np.array([0, 0.04, 0.07, 0.09])
-    scores = drawn.scores + drawn.treated[:, None] * (effect - 0.03 * (effect > 0))
+    scores = (drawn.scores + drawn.treated[:, None] * (effect - 0.03 * (effect > 0))).clip(0, 1)
     seen = trials.leave(scores, rng)
     last = (~np.isnan(seen)).sum(axis=1) - 1
     # The errors are a Markov chain, so that the last score seen carries all of their history.
