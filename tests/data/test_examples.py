@@ -5,7 +5,7 @@ import pytest
 from hrqlbayes.data.choices import Choices
 from hrqlbayes.data.examples import EXAMPLES, example_path, load_example
 from hrqlbayes.data.scores import Scores
-from hrqlbayes.data.simulate_examples import tables
+from hrqlbayes.data.simulate.examples import tables
 from hrqlbayes.data.valuations import Valuations
 from hrqlbayes.errors import DataError
 

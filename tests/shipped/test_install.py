@@ -56,7 +56,7 @@ def test_an_installed_package_runs_the_demo(environment, requirement, tmp_path):
     assert "DIC" in run(programs / "hrqlbayes", "demo", cwd=tmp_path)
     out = tmp_path / "hrqlbayes-demo"
     assert "simulated" in (out / "report.html").read_text(encoding="utf-8")
-    assert len((out / "tables/comparison.csv").read_text(encoding="utf-8").splitlines()) == 1 + 6
+    assert len((out / "tables/comparison.csv").read_text(encoding="utf-8").splitlines()) == 1 + 7
     for figure in ["states.png", "left_out.png"]:
         assert (out / "figures" / figure).read_bytes().startswith(b"\x89PNG")
     reload = "import hrqlbayes as hb; print(len(hb.load('fits/br-re.nc').value_set().table))"

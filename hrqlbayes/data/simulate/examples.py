@@ -1,4 +1,4 @@
-"""The recipes of the example files. ``python -m hrqlbayes.data.simulate_examples DIR`` writes them."""
+"""The recipes of the example files. ``python -m hrqlbayes.data.simulate.examples DIR`` writes them."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hrqlbayes.data.simulate import simulate_choices, simulate_scores, simulate_valuations
-from hrqlbayes.data.simulate_common import Outcome, identifiers, words
+from hrqlbayes.data.simulate.common import Outcome, identifiers, words
 
 
 def _long(people: dict[str, object], by_visit: dict[str, np.ndarray], seen: np.ndarray) -> pd.DataFrame:

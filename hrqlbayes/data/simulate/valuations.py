@@ -11,8 +11,8 @@ from scipy.special import expit
 from hrqlbayes._types import Floats, Ints
 from hrqlbayes.data.cells import listing
 from hrqlbayes.data.instruments import Instrument, get_instrument
-from hrqlbayes.data.simulate_blocks import valuation_blocks
-from hrqlbayes.data.simulate_common import (
+from hrqlbayes.data.simulate.blocks import valuation_blocks
+from hrqlbayes.data.simulate.common import (
     Cutpoints,
     Outcome,
     Simulated,

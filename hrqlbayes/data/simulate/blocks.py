@@ -8,7 +8,7 @@ import pandas as pd
 
 from hrqlbayes._types import Ints
 from hrqlbayes.data.instruments import Instrument
-from hrqlbayes.data.simulate_common import check_counts
+from hrqlbayes.data.simulate.common import check_counts
 from hrqlbayes.errors import ModelError
 
 

@@ -17,7 +17,7 @@ from hrqlbayes.data.choice_rows import unanswered_tasks
 from hrqlbayes.data.choices import Choices
 from hrqlbayes.data.instruments import Instrument, get_instrument
 from hrqlbayes.data.options import DEAD, DURATIONS, SIDES, STATES, Options, option_columns
-from hrqlbayes.data.simulate_common import (
+from hrqlbayes.data.simulate.common import (
     Simulated,
     as_series,
     check_counts,

@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 from hrqlbayes._types import Bools, Floats
 from hrqlbayes.data.readers import read_scores
 from hrqlbayes.data.scores import Scores
-from hrqlbayes.data.simulate_common import (
+from hrqlbayes.data.simulate.common import (
     Cutpoints,
     Outcome,
     Simulated,
