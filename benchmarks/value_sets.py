@@ -66,6 +66,6 @@ def by_person(study: str, path: str, people: int, timed_folds: int | None) -> It
 
 def score_one_state(study: str, path: str, instrument: str, **lengths: int) -> Iterator[Run]:
     warnings.simplefilter("ignore", hb.HrqlWarning)
-    data = hb.simulate_valuations(instrument, family="linear", people=250, sd_state=0.03, seed=1)
+    data = hb.simulate_valuations(instrument, family="linear", people=250, states=150, sd_state=0.03, seed=1)
     fit = hb.linear_regression(data, state_effect="smooth").sample(seed=1, progress=False, **lengths)
     yield {"seconds": timed(lambda: fit.value_set().score(data.frame["state"].iloc[0]))[1]}
