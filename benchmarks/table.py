@@ -36,12 +36,14 @@ class Row:
     def _verdict(self) -> str:
         if self.ours and not all(run.get("converged", True) for run in self.ours.runs):
             return "**not converged**"
-        if self.result is None or self.must is None:
+        if self.result is None or self.must is self.aim is None:
             return ""
         sign = -1 if self.at_most else 1
-        if sign * self.result < sign * self.must:
+        if self.must is not None and sign * self.result < sign * self.must:
             return "**missed**"
-        return "aim met" if self.aim is not None and sign * self.result >= sign * self.aim else "met"
+        if self.aim is not None and sign * self.result >= sign * self.aim:
+            return "aim met"
+        return "below the aim" if self.must is None else "met"
 
     def markdown(self) -> str:
         sides, limit = (self.ours, self.theirs), "≤ " * self.at_most

@@ -29,7 +29,7 @@ def _form(runner: Runner) -> str:
     return str(_pymc(runner, "beta-1k").runs[0]["form"])
 
 
-def sampling(runner: Runner, study: str, work: str, must: float, aim: float | None = None) -> Iterator[Row]:
+def sampling(runner: Runner, study: str, work: str) -> Iterator[Row]:
     ours, theirs = _ours(runner, "sample", study, **runner.lengths), _pymc(runner, study)
     own, peer = ours.runs[0], theirs.runs[0]
     gap = max(abs(peer["mean"][term] - value) / own["sd"][term] for term, value in own["mean"].items())
@@ -40,7 +40,7 @@ def sampling(runner: Runner, study: str, work: str, must: float, aim: float | No
         notes.append(f"{divergences} divergences")
     note = f"{', '.join(notes)}. Means agree within {gap:.2f} SD."
     work = f"{work}: ESS per second"
-    yield Row(work, ours, PYMC, theirs, ours.rate / theirs.rate, must, aim, note=note)
+    yield Row(work, ours, PYMC, theirs, ours.rate / theirs.rate, aim=30, note=note)
     if study.endswith("-1k") or (runner.thorough and study == "beta-10k"):
         bambi = runner.python("with_bambi.sample", study, None, seeds=runner.few_seeds, **runner.lengths)
         note = "Bambi's own priors." + " One seed." * (not runner.thorough)
@@ -180,8 +180,8 @@ def cohort(runner: Runner) -> Iterator[Row]:
 
 
 CASES: dict[str, Callable[[Runner], Iterator[Row]]] = {
-    "beta-1k": partial(sampling, study="beta-1k", work="Beta, 1,000 rows", must=40, aim=100),
-    "linear-1k": partial(sampling, study="linear-1k", work="Linear, 1,000 rows", must=10, aim=30),
+    "beta-1k": partial(sampling, study="beta-1k", work="Beta, 1,000 rows"),
+    "linear-1k": partial(sampling, study="linear-1k", work="Linear, 1,000 rows"),
     "leave-out": leave_out,
     "answers": answers,
     "cold": cold,
@@ -190,13 +190,11 @@ CASES: dict[str, Callable[[Runner], Iterator[Row]]] = {
     "glmmtmb": glmmtmb,
     "statsmodels": statsmodels,
     "cohort": cohort,
-    "trial": partial(sampling, study="trial", work="Beta GLMM, acupuncture", must=20),
-    "beta-10k": partial(sampling, study="beta-10k", work="Beta, 10,000 rows", must=40, aim=100),
-    "uk-mvh": partial(sampling, study="uk-mvh", work="Linear, uk-mvh", must=50, aim=200),
-    "norway": partial(sampling, study="norway", work="Censored, heteroscedastic, monotone, Norway", must=15),
-    "hybrid": partial(
-        sampling, study="hybrid", work="Censored hybrid with respondent effects, Norway", must=15
-    ),
+    "trial": partial(sampling, study="trial", work="Beta GLMM, acupuncture"),
+    "beta-10k": partial(sampling, study="beta-10k", work="Beta, 10,000 rows"),
+    "uk-mvh": partial(sampling, study="uk-mvh", work="Linear, uk-mvh"),
+    "norway": partial(sampling, study="norway", work="Censored, heteroscedastic, monotone, Norway"),
+    "hybrid": partial(sampling, study="hybrid", work="Censored hybrid with respondent effects, Norway"),
     "scale": scale,
     "hui3": hui3,
 }

@@ -105,6 +105,10 @@ class Predictor(ABC):
         Only the fitted rows and choices that are marked count; a person without any has 0.
         """
 
+    def by_person_nearby(self, rows: Bools | None = None, choices: Bools | None = None) -> Iterator[Floats]:
+        """`by_person` for sets within a fraction of an SD of the first, where only the differences count."""
+        return self.by_person(rows, choices)
+
     @abstractmethod
     def simulate(self, rows: Ints, rng: np.random.Generator) -> Iterator[tuple[Ints, Floats]]:
         """Scores of new people, in new clusters, in the places of some fitted rows, which are in order.

@@ -125,10 +125,17 @@ def sandwich_of(
     *,
     rows: Bools | None = None,
     choices: Bools | None = None,
+    exact: bool = False,
 ) -> Sandwich | None:
-    """The sandwich of a fit to these rows and choices, by default all. None if there are too few units."""
+    """The sandwich of a fit to these rows and choices, by default all. None if there are too few units.
+
+    A quick quadrature is good to 1% on the SD of a mean, but only to 5% on that of a variance; `exact`
+    avoids it.
+    """
     sets = _displaced(uncertainty, uncertainty.deviations(coordinates))
-    values = _by_unit(definition.inputs, np.vstack(list(definition.predictor(sets).by_person(rows, choices))))
+    predictor = definition.predictor(sets)
+    by_person = predictor.by_person if exact else predictor.by_person_nearby
+    values = _by_unit(definition.inputs, np.vstack(list(by_person(rows, choices))))
     if (units := len(values)) < LEAST_UNITS:
         return None
     if not np.isfinite(values).all():
@@ -170,7 +177,7 @@ def robust_summary(fit: BaseFit, summary: pd.DataFrame) -> pd.DataFrame:
     # Each row is a coordinate by itself, so that its share of prior information is its own.
     centred = reported[rows] - uncertainty.estimate(reported[rows])[:, None]
     standard = centred / np.linalg.norm(uncertainty.deviations(centred), axis=1, keepdims=True)
-    sandwich = sandwich_of(definition, uncertainty, standard)
+    sandwich = sandwich_of(definition, uncertainty, standard, exact=True)
     units = "people" if inputs.cluster is None else "clusters"
     if sandwich is None:
         raise ModelError(f"A sandwich needs at least {LEAST_UNITS} {units}. Use robust=False.")

@@ -212,3 +212,12 @@ def test_a_design_can_be_tried():
     for bad in ([], ["21111", ["33333"]], [["21111", "21111"]], ["41111"], "21111"):
         with pytest.raises(hb.HrqlError):
             hb.simulate_valuations("EQ-5D-3L", states=bad)
+
+
+def test_the_quick_quadrature_gives_the_sandwich_of_the_exact_one():
+    from hrqlbayes.results.sandwich import coordinates, sandwich_of
+
+    fit = hb.beta_regression(hb.load_example("sf6d")).maximize()
+    axes = coordinates(fit.uncertainty, fit.parameters.beta.T)
+    quick, exact = (sandwich_of(fit.definition, fit.uncertainty, axes, exact=own) for own in (False, True))
+    np.testing.assert_allclose(np.diag(quick.covariance), np.diag(exact.covariance), rtol=0.02)

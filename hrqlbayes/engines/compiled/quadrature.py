@@ -193,6 +193,7 @@ def person_log_likelihood(
     person_parameters: Floats,
     nodes: int | None = None,
     loadings: Floats | None = None,
+    nearby: bool = False,
 ) -> Floats:
     """The log-likelihood of each person's scores, with their effects integrated out.
 
@@ -210,6 +211,8 @@ def person_log_likelihood(
         Nodes an effect. By default each person gets enough for an error of a few times 1e-4 at most.
     loadings : (draws, rows)
         What the effect multiplies in each row, if it is a scale.
+    nearby
+        The draws lie close to the first, and only their differences count. One small rule then serves all.
 
     Returns
     -------
@@ -225,6 +228,8 @@ def person_log_likelihood(
         result[:] = _normal_people(problem, draws)
     if closed.all():
         return result
+    if nearby and problem.effects == 1 and problem.family.link == "logit":
+        return _about_the_first(problem, draws)
     counts = np.full(problem.n_people, nodes) if nodes else _nodes_needed(problem, draws.telling())
     counts[closed] = 0
     # With enough nodes the integral hardly depends on where they are centred.
@@ -266,6 +271,18 @@ class _Draws(NamedTuple):
         return _Draws(
             self.eta[chosen], self.log_dispersion[chosen], self.cuts[chosen], self.root[chosen], scaled
         )
+
+
+def _about_the_first(problem: ModelArrays, draws: _Draws) -> Floats:
+    """Nodes that are placed for the first draw. The more rows a person has, the fewer nodes they need."""
+    result, size = np.empty((len(draws.eta), problem.n_people)), max(_CHUNK // 4096, 1)
+    for block in blocks(problem, 4096):
+        centre = block.centre(draws.given(block, slice(1)), np.zeros((1, 1, len(block.people))), 1e-2)
+        nodes = 3 if block.mask.sum(axis=0).min() >= 6 else 7
+        for first in range(0, len(result), size):
+            some = slice(first, first + size)
+            result[some, block.people] = block.integral(draws.given(block, some), centre, nodes)
+    return result
 
 
 def _normal_people(problem: ModelArrays, draws: _Draws) -> Floats:

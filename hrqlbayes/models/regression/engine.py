@@ -25,7 +25,7 @@ class CompiledEngine(Engine[Parameters]):
     def __init__(
         self, design: Design, problem: ModelArrays | None = None, prior: Prior | None = None
     ) -> None:
-        self._design = design
+        self._design, self._is_fold = design, problem is not None
         self._problem = design.problem if problem is None else problem
         self._prior = sampler_prior(prior_blocks(design)) if prior is None else prior
         self._latest: list[Floats] = []
@@ -41,9 +41,11 @@ class CompiledEngine(Engine[Parameters]):
         # A further attempt is centred where the last one's chains ended, in case the search went astray.
         centre = np.median(np.concatenate(self._latest), axis=0) if attempt else None
         self._target, self._latest = Target(self._problem, self._prior, centre), []
-        if not self._problem.groups:  # No SD has a long tail to cross, and shorter steps give more tail ESS.
+        # Without groups no SD has a long tail to cross, and shorter steps give more tail ESS. Long steps give
+        # more bulk ESS, which is what a fold needs.
+        if not self._problem.groups and not self._is_fold:
             return settings._replace(longest_step=0.85)
-        if len(self._problem.groups) == 1:
+        if len(self._problem.groups) <= 1:
             return settings
         well_informed = self._problem.choices is not None and len(self._problem.y) >= _MANY_ROWS
         if well_informed and self._target.draws_groups_jointly and not attempt:

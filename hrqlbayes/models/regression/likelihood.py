@@ -4,7 +4,9 @@ Many rows share a state and covariates, and many choices share a pair, so each s
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -33,11 +35,17 @@ class _Cells(NamedTuple):
     log_dispersion: Floats
 
 
+_known_cells: WeakKeyDictionary[Design, Ints] = WeakKeyDictionary()
+
+
 def _cell_of_rows(design: Design) -> Ints:
+    if design in _known_cells:
+        return _known_cells[design]
     problem = design.additive
     keys = [part.index for part in (*problem.parts, problem.dispersion)]
     keys += [own.of_row for own in design.intercepts.values()]
-    return cell_numbers(pd.DataFrame(np.column_stack(keys if design.time is None else [*keys, design.time])))
+    table = pd.DataFrame(np.column_stack(keys if design.time is None else [*keys, design.time]))
+    return _known_cells.setdefault(design, cell_numbers(table))
 
 
 def _cells(design: Design, p: Parameters, rows: Ints, cell: Ints) -> _Cells:
@@ -113,14 +121,14 @@ def _tally(person: Ints, cell: Ints, values: Any, shape: tuple[int, int]) -> Any
     return csr_array((np.broadcast_to(values, len(person)).astype(np.float64), (person, cell)), shape=shape)
 
 
-def _by_quadrature(design: Design, p: Parameters, rows: Ints, cells: _Cells) -> Floats:
+def _by_quadrature(design: Design, p: Parameters, rows: Ints, cells: _Cells, *, nearby: bool) -> Floats:
     from hrqlbayes.engines.compiled.quadrature import person_log_likelihood
 
     at, problem = cells.of_row, design.additive.subset(rows)
     dispersion = cells.log_dispersion[at if problem.dispersion.width > 1 else at[:1]]
     loadings = cells.loadings[0][at].T if design.scaled else None
     return person_log_likelihood(
-        problem, cells.eta[at].T, dispersion.T, p.cuts, p.person, loadings=loadings
+        problem, cells.eta[at].T, dispersion.T, p.cuts, p.person, loadings=loadings, nearby=nearby
     ).T
 
 
@@ -148,7 +156,9 @@ def _normal(design: Design, p: Parameters, rows: Ints, cells: _Cells) -> Floats:
     return log_lik
 
 
-def by_person(design: Design, p: Parameters, rows: Bools | None, choices: Bools | None) -> Iterator[Floats]:
+def by_person(
+    design: Design, p: Parameters, rows: Bools | None, choices: Bools | None, *, nearby: bool = False
+) -> Iterator[Floats]:
     kept = np.arange(len(design.y)) if rows is None else np.flatnonzero(rows)
     chooser, everyone = np.zeros(0, dtype=np.int64), len(design.people)
     if isinstance(design, ValuationDesign) and design.choices is not None:
@@ -171,7 +181,7 @@ def by_person(design: Design, p: Parameters, rows: Bools | None, choices: Bools 
         last = min(first + step, everyone)
         log_lik = np.zeros((last - first, len(p)))
         if len(some := kept[slice(*np.searchsorted(person, [first, last]))]):
-            integral = _normal if closed else _by_quadrature
+            integral = _normal if closed else partial(_by_quadrature, nearby=nearby)
             log_lik[np.unique(design.person[some]) - first] = integral(
                 design, p, some, _cells(design, p, some, cell)
             )

@@ -197,6 +197,9 @@ class RegressionPredictor(Predictor):
     def by_person(self, rows: Bools | None = None, choices: Bools | None = None) -> Iterator[Floats]:
         return likelihood.by_person(self._design, self._p, rows, choices)
 
+    def by_person_nearby(self, rows: Bools | None = None, choices: Bools | None = None) -> Iterator[Floats]:
+        return likelihood.by_person(self._design, self._p, rows, choices, nearby=True)
+
     def plug_in(self) -> Predictor:
         """The means of the parameters as a WinBUGS model has them: 1 / σ², φ and θ, not their logs."""
         p, effects = self._p, self._effects
