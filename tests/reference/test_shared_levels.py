@@ -82,8 +82,9 @@ def test_the_weighted_hybrid_is_near_the_official_value_set(folder):
         assert table.loc[term, "estimate"] == pytest.approx(expected["coef"][term], abs=1e-3)
         assert table.loc[term, "sd"] == pytest.approx(expected["se_sandwich"][term], rel=0.05)
     official = pd.read_csv(folder / "official.csv", dtype={"state": str}, index_col="state")
-    gaps = fit.value_set().table["estimate"] - official["value"]
-    assert gaps.abs().mean() < 0.012
+    values = fit.value_set()
+    assert (values.table["estimate"] - official["value"]).abs().mean() < 0.012
+    assert values.sd_parts.loc["55555", "sampling"] == pytest.approx(official.loc["55555", "se"], rel=0.2)
     # A sum over a dense grid gives this at the reference's own estimates, where the reference has -10737.62.
     assert fit.log_likelihood == pytest.approx(-10737.335, abs=0.01)
 
