@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,3 +12,11 @@ def reference_data():
     if not REFERENCE_DATA.is_dir():
         pytest.skip("needs the third-party data sets in ../shared/data")
     return REFERENCE_DATA
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_interrupts():
+    """A shell's background jobs ignore Ctrl-C, and the tests that send it would wait for ever."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
